@@ -1,0 +1,15 @@
+"""Progress bars for long work."""
+
+import sys
+from collections.abc import Iterable
+from typing import TypeVar
+
+from tqdm import tqdm
+
+T = TypeVar("T")
+
+
+def track(items: Iterable[T], title: str, total: int | None = None, unit: str = "batch") -> Iterable[T]:
+    """Show a bar once the loop has taken a second. A log file gets an update every half minute."""
+    interval = 0.2 if sys.stderr.isatty() else 30
+    return tqdm(items, desc=title, total=total, unit=unit, delay=1, mininterval=interval, maxinterval=interval)

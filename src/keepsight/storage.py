@@ -1,0 +1,80 @@
+"""Files that stages hand to each other: versioned JSON, arrays and digests."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+
+from keepsight.errors import KeepsightError
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Format:
+    """A stored JSON format. `version` rises when older code could misread the file."""
+
+    name: str
+    version: int
+
+    def write(self, path: Path, content: Mapping[str, Any]) -> None:
+        write_json(path, {"format": self.name, "version": self.version, **content})
+
+    def read(self, path: Path) -> dict[str, Any]:
+        content = read_json(path)
+        if not isinstance(content, dict) or content.pop("format", None) != self.name:
+            raise KeepsightError(f"{path} is not a {self.name} file.")
+        version = content.pop("version")
+        if version > self.version:
+            raise KeepsightError(
+                f"{path} has format version {version}, and this Keepsight reads up to {self.version}. Upgrade it."
+            )
+        return content
+
+
+def write_json(path: Path, content: object) -> None:
+    write_text(path, json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise KeepsightError(f"{path} is not valid JSON: {error}.") from error
+
+
+def write_text(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8", newline="\n")
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()}))
+
+
+def read_arrays(path: Path) -> dict[str, Array]:
+    try:
+        return safetensors.numpy.load_file(path)
+    except SafetensorError as error:
+        raise damaged(path) from error
+
+
+def damaged(path: Path) -> KeepsightError:
+    return KeepsightError(f"{path} is cut short or damaged. Restore it with `dvc checkout --force` or `dvc pull`.")
+
+
+def digest(*paths: Path) -> str:
+    """SHA-256 over the content of the files, in the given order."""
+    total = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            total.update(hashlib.file_digest(file, "sha256").digest())
+    return total.hexdigest()
