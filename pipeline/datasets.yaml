@@ -1,0 +1,161 @@
+# Datasets by name. `index` is the dataset's place in the DFA-MoE code, and those that have one make up
+# the DFA-CIL pool. A download brings its own class names and templates; `template` and `names` serve
+# local copies. Spellings match whatever their case, dashes and underscores.
+aircraft:
+  index: 0
+  aliases: [FGVCAircraft]
+  classes: 100
+  hub: clip-benchmark/wds_fgvc_aircraft
+  template: 'a photo of a {}, a type of aircraft.'
+caltech101:
+  index: 1
+  classes: 102
+  hub: clip-benchmark/wds_vtab-caltech101
+  template: 'a photo of a {}.'
+cifar100:
+  index: 2
+  classes: 100
+  hub: clip-benchmark/wds_vtab-cifar100
+  template: 'a photo of a {}.'
+dtd:
+  index: 3
+  aliases: [DescribableTextures]
+  classes: 47
+  hub: clip-benchmark/wds_vtab-dtd
+  template: 'a photo of a {} texture.'
+eurosat:
+  index: 4
+  classes: 10
+  hub: clip-benchmark/wds_vtab-eurosat
+  template: 'a centered satellite photo of {}.'
+  names:  # the longer names of CoOp's split
+    AnnualCrop: Annual Crop Land
+    HerbaceousVegetation: Herbaceous Vegetation Land
+    Highway: Highway or Road
+    Industrial: Industrial Buildings
+    Pasture: Pasture Land
+    PermanentCrop: Permanent Crop Land
+    Residential: Residential Buildings
+    SeaLake: Sea or Lake
+flowers102:
+  index: 5
+  aliases: [flowers, OxfordFlowers]
+  classes: 102
+  hub: clip-benchmark/wds_vtab-flowers
+  template: 'a photo of a {}, a type of flower.'
+food101:
+  index: 6
+  aliases: [food]
+  classes: 101
+  hub: clip-benchmark/wds_food101
+  template: 'a photo of a {}, a type of food.'
+mnist:
+  index: 7
+  classes: 10
+  hub: clip-benchmark/wds_mnist
+  template: 'a photo of the number: "{}".'
+pets:
+  index: 8
+  aliases: [OxfordPets, OxfordPet]
+  classes: 37
+  hub: clip-benchmark/wds_vtab-pets
+  template: 'a photo of a {}, a type of pet.'
+cars:
+  index: 9
+  aliases: [StanfordCars]
+  classes: 196
+  hub: clip-benchmark/wds_cars
+  template: 'a photo of a {}, a type of car.'
+sun397:
+  index: 10
+  classes: 397
+  hub: clip-benchmark/wds_sun397
+  template: 'a photo of a {}.'
+country211:
+  index: 11
+  classes: 211
+  hub: clip-benchmark/wds_country211
+  template: 'a photo taken in {}.'
+sst2:
+  index: 12
+  aliases: [RenderedSST2]
+  classes: 2
+  hub: clip-benchmark/wds_renderedsst2
+  template: 'a movie review that is {}.'
+hateful-memes:
+  index: 13
+  classes: 2
+  fetch: the images from hatefulmemeschallenge.com, and sort them into FOLDER/test/meme and FOLDER/test/hateful_meme
+  template: 'a {}.'
+gtsrb:
+  index: 14
+  classes: 43
+  hub: clip-benchmark/wds_gtsrb
+  template: 'a photo of a traffic sign: {}.'
+resisc45:
+  index: 15
+  classes: 45
+  hub: clip-benchmark/wds_vtab-resisc45
+  template: 'a satellite photo of {}.'
+fer2013:
+  index: 16
+  classes: 7
+  hub: clip-benchmark/wds_fer2013
+  template: 'a photo of a face that looks {}.'
+ucf101:
+  index: 17
+  classes: 101
+  fetch: UCF-101-midframes and split_zhou_UCF101.json, as CoOp's DATASETS.md describes, and put both in one FOLDER
+  template: 'a photo of a person doing {}.'
+cifar10:
+  index: 18
+  classes: 10
+  hub: clip-benchmark/wds_vtab-cifar10
+  template: 'a photo of a {}.'
+stl10:
+  index: 19
+  classes: 10
+  hub: clip-benchmark/wds_stl10
+  template: 'a photo of a {}.'
+voc2007:
+  index: 20
+  classes: 20
+  hub: clip-benchmark/wds_voc2007
+  template: 'a photo of a {}.'
+imagenet-r:
+  index: 21
+  classes: 200
+  hub: clip-benchmark/wds_imagenet-r
+  unsplit: true
+  template: 'a photo of a {}.'
+kitti-distance:
+  index: 22
+  aliases: [kitti]
+  classes: 4
+  hub: clip-benchmark/wds_vtab-kitti_closest_vehicle_distance
+  template: '{}'
+pcam:
+  index: 23
+  aliases: [PatchCamelyon]
+  classes: 2
+  hub: clip-benchmark/wds_vtab-pcam
+  template: 'a microscope image of {}.'
+clevr-count:
+  index: 24
+  classes: 8
+  hub: clip-benchmark/wds_vtab-clevr_count_all
+  template: 'a picture of {} objects.'
+cub200:
+  aliases: [cub, CUB_200_2011]
+  classes: 200
+  fetch: CUB-200-2011 from vision.caltech.edu, and sort it by its train_test_split.txt into FOLDER/train/CLASS and FOLDER/test/CLASS
+  template: 'a photo of a {}, a type of bird.'
+objectnet:
+  classes: 113
+  hub: clip-benchmark/wds_objectnet
+  unsplit: true
+  template: 'a photo of a {}.'
+domainnet:
+  classes: 345
+  fetch: DomainNet from ai.bu.edu/M3SDA, and sort it by its lists into FOLDER/train/CLASS and FOLDER/test/CLASS
+  template: 'an image of a {}.'

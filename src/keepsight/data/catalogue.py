@@ -1,0 +1,52 @@
+"""The papers' datasets by name, from pipeline/datasets.yaml."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import yaml
+
+
+@dataclass(frozen=True)
+class Known:
+    name: str
+    classes: int
+    template: str  # for a local copy that brings none
+    index: int | None = None  # in the DFA-MoE code. The datasets that have one are the DFA-CIL pool.
+    aliases: list[str] = field(default_factory=list)
+    hub: str | None = None
+    fetch: str | None = None  # what to get by hand, where there is no download
+    unsplit: bool = False  # the hub's copy is all test images, so `add` splits it
+    names: dict[str, str] = field(default_factory=dict)
+
+    def how_to_get(self) -> str:
+        if self.hub:
+            return f"run `keepsight add {self.name}`"
+        return f"fetch {self.fetch}; then run `keepsight add {self.name} FOLDER`"
+
+
+class Catalogue:
+    def __init__(self, pipeline: Path) -> None:
+        entries = yaml.safe_load((pipeline / "datasets.yaml").read_bytes())
+        self.datasets = {name: Known(name, **entry) for name, entry in entries.items()}
+
+    def find(self, spelling: str) -> Known | None:
+        """By name, alias or index, whatever the letter case and punctuation."""
+        for known in self.datasets.values():
+            spellings = [known.name, *known.aliases, *([] if known.index is None else [str(known.index)])]
+            if _plain(spelling) in map(_plain, spellings):
+                return known
+        return None
+
+    def canonical(self, spelling: str) -> str:
+        """The catalogue's name for a dataset, or the spelling itself for a user's own."""
+        known = self.find(spelling)
+        return known.name if known else spelling
+
+    def pool(self, protocol: str | None) -> list[str]:
+        """The datasets that a protocol scores."""
+        return [name for name, known in self.datasets.items() if protocol == "dfa-cil" and known.index is not None]
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[-_ ]", "", name.casefold())

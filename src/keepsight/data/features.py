@@ -1,0 +1,28 @@
+"""Frozen features of chosen images, computed once and shared by every stage that needs them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from keepsight.storage import Array, Format, digest, read_arrays, write_arrays
+
+FEATURES = Format("keepsight-features", 1)
+INFO_FILE = "features.json"
+ARRAYS_FILE = "features.safetensors"
+
+
+@dataclass(frozen=True)
+class Features:
+    split: str
+    ids: Array  # [N], within the split
+    labels: Array  # [N]
+    images: Array  # [N, D], not normalised
+    texts: Array  # [C, D], unit means over the dataset's templates
+
+    def save(self, folder: Path) -> None:
+        arrays = {"ids": self.ids, "labels": self.labels, "images": self.images, "texts": self.texts}
+        write_arrays(folder / ARRAYS_FILE, arrays)
+        FEATURES.write(folder / INFO_FILE, {"split": self.split, "digest": digest(folder / ARRAYS_FILE)})
+
+    @classmethod
+    def load(cls, folder: Path) -> "Features":
+        return cls(FEATURES.read(folder / INFO_FILE)["split"], **read_arrays(folder / ARRAYS_FILE))

@@ -1,0 +1,184 @@
+"""From a listing to a stored dataset: settle the classes, check every image, and settle the split."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from keepsight.data import naming, store
+from keepsight.data.images import BadImageError, Blob, decode
+from keepsight.data.parallel import run_jobs
+from keepsight.data.sampling import HELD_OUT_SHARE, held_out
+from keepsight.data.sources.listing import Entry, Listing, natural, read_lines
+from keepsight.errors import KeepsightError, brief
+
+_IMAGES_PER_JOB = 1000
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user or the catalogue says about a dataset, beyond its files."""
+
+    names_file: Path | None = None
+    templates_file: Path | None = None
+    resplit: bool = False
+    skip_broken: bool = False
+    seed: int = 0
+    known_names: Mapping[str, str] = field(default_factory=dict)  # by label, if the source has no names
+    known_templates: Sequence[str] = ()  # if the source has none
+
+
+@dataclass(frozen=True)
+class Findings:
+    card: store.Card
+    notes: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class _Image:
+    entry: Entry
+    label: int
+    pixels: bytes  # a digest
+
+
+def ingest(listing: Listing, choices: Choices, out: Path) -> Findings:
+    """Store the dataset in `out`. Quick checks come first, and nothing is written before all have passed."""
+    labels = _labels(listing)
+    names = _names(listing, labels, choices)
+    templates = _templates(listing, choices)
+    notes = list(listing.notes)
+    if all(name.isdecimal() for name in names):
+        notes.append("The class names are numbers. Unless the images show numbers, give real names with --names.")
+    if not choices.resplit and len({entry.split is None for entry in listing.entries}) > 1:
+        raise KeepsightError("Some images have a split and some have none. Give all of them one, or use --resplit.")
+
+    images = _decodable(listing.entries, labels, choices.skip_broken, notes)
+    splits, how = _splits(images, choices)
+    notes += _overlaps(splits)
+    counts = {
+        split: np.bincount([image.label for image in members], minlength=len(labels)).tolist()
+        for split, members in splits.items()
+    }
+    for split, per_class in counts.items():
+        if absent := [name for name, count in zip(names, per_class, strict=True) if not count]:
+            notes.append(f"No {split} image of: {brief(absent, 10)}.")
+    if "train" not in splits:
+        notes.append("There are no training images, so it serves upstream only. --resplit would make some.")
+
+    out.mkdir(parents=True, exist_ok=True)
+    for split, members in splits.items():
+        store.write_split(out, split, ((image.entry.blob, image.label, image.entry.source) for image in members))
+    card = store.Card(names, templates, counts, origin=f"{listing.layout}, {how}")
+    card.save(out)
+    return Findings(card, notes)
+
+
+def _labels(listing: Listing) -> list[str]:
+    """The classes in label order. Spellings that differ only in case are one class, under the commonest."""
+    spellings: dict[str, str] = {}
+    counts = Counter(entry.label for entry in listing.entries)
+    for label in sorted(counts, key=lambda label: (-counts[label], label)):
+        spellings.setdefault(label.casefold(), label)
+    if len(spellings) < 2:
+        raise KeepsightError(f"A dataset needs at least two classes, and this one has {brief(counts) or 'none'}.")
+    if listing.order:
+        if strangers := sorted(spellings.keys() - {label.casefold() for label in listing.order}):
+            raise KeepsightError(f"The dataset's list of classes lacks: {brief(strangers)}.")
+        return listing.order
+    numeric = all(label.isdecimal() for label in spellings)
+    return sorted(spellings.values(), key=natural if numeric else str)  # otherwise as torchvision's ImageFolder
+
+
+def _names(listing: Listing, labels: list[str], choices: Choices) -> list[str]:
+    if choices.names_file:
+        names = naming.read_names(choices.names_file, labels)
+    else:
+        given = listing.names or choices.known_names
+        names = [given.get(label, name) for label, name in zip(labels, naming.readable(labels), strict=True)]
+    if twice := naming.duplicates(names):
+        raise KeepsightError(f"Several classes have the name {brief(twice)}. Give distinct names with --names.")
+    return names
+
+
+def _templates(listing: Listing, choices: Choices) -> list[str]:
+    if path := choices.templates_file:
+        return naming.checked_templates(read_lines(path), path.name)
+    templates = listing.templates or choices.known_templates or naming.DEFAULT_TEMPLATES
+    return naming.checked_templates(templates, "the dataset")
+
+
+def _decodable(entries: list[Entry], labels: list[str], skip_broken: bool, notes: list[str]) -> list[_Image]:
+    """The images that decode, by class and then in the listing's order."""
+    number = {label.casefold(): place for place, label in enumerate(labels)}
+    blobs = [entry.blob for entry in entries]
+    jobs = [blobs[start : start + _IMAGES_PER_JOB] for start in range(0, len(blobs), _IMAGES_PER_JOB)]
+    results = [result for job in run_jobs(_inspect, jobs, "check images") for result in job]
+    images, broken = [], []
+    for entry, result in zip(entries, results, strict=True):
+        if isinstance(result, bytes):
+            images.append(_Image(entry, number[entry.label.casefold()], result))
+        else:
+            broken.append(f"{entry.source}: {result}")
+    if broken and not (skip_broken and images):
+        advice = "Mend them" if skip_broken else "Mend them, or drop them with --skip-broken"
+        raise KeepsightError("\n  ".join([f"{len(broken)} image(s) cannot be read. {advice}:", *broken]))
+    if broken:
+        notes.append("\n  ".join([f"Dropped {len(broken)} broken image(s):", *broken]))
+    return sorted(images, key=lambda image: image.label)
+
+
+def _inspect(blobs: list[Blob]) -> list[bytes | str]:
+    """For each image, a digest of its pixels, or what is wrong with it."""
+    results: list[bytes | str] = []
+    for blob in blobs:
+        try:
+            image = decode(blob.read())
+            results.append(hashlib.blake2b(b"%d," % image.width + image.tobytes(), digest_size=16).digest())
+        except BadImageError as error:
+            results.append(str(error))
+        except OSError as error:
+            results.append(str(error.strerror))
+    return results
+
+
+def _splits(images: list[_Image], choices: Choices) -> tuple[dict[str, list[_Image]], str]:
+    """The images by split, and how that split came about."""
+    given = {image.entry.split for image in images}
+    if choices.resplit or not given & {"val", "test"}:
+        images = _seeded_split(images, choices.seed)
+        how = f"split {1 - HELD_OUT_SHARE:.0%} / {HELD_OUT_SHARE:.0%} within each class with seed {choices.seed}"
+    elif "test" not in given:
+        images = [_moved(image, "test") if image.entry.split == "val" else image for image in images]
+        how = "its own split, with val serving as test"
+    else:
+        how = "its own split"
+    splits = {split: [image for image in images if image.entry.split == split] for split in store.SPLITS}
+    if not splits["test"]:
+        raise KeepsightError("No class has two different images, so none is left for testing.")
+    return {split: members for split, members in splits.items() if members}, how
+
+
+def _seeded_split(images: list[_Image], seed: int) -> list[_Image]:
+    """Copies of one picture stay on one side."""
+    distinct = {image.pixels: image.label for image in images}
+    in_test = dict(zip(distinct, held_out(np.array(list(distinct.values())), seed), strict=True))
+    return [_moved(image, "test" if in_test[image.pixels] else "train") for image in images]
+
+
+def _moved(image: _Image, split: str) -> _Image:
+    return replace(image, entry=replace(image.entry, split=split))
+
+
+def _overlaps(splits: Mapping[str, list[_Image]]) -> list[str]:
+    trained = {image.pixels: image.entry.source for image in splits.get("train", [])}
+    notes = []
+    for split in ("val", "test"):
+        pairs = [
+            f"{one.entry.source} = {trained[one.pixels]}" for one in splits.get(split, []) if one.pixels in trained
+        ]
+        if pairs:
+            notes.append(f"{len(pairs)} image(s) stand in both train and {split}: {brief(pairs, 10)}.")
+    return notes

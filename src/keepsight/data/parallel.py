@@ -1,0 +1,27 @@
+"""Spreading per-image work over all cores."""
+
+import multiprocessing
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import TypeVar
+
+from keepsight.progress import track
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+
+def cores() -> int:
+    """The cores that this process may use, which on a cluster are fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run_jobs(work: Callable[[Job], Result], jobs: Sequence[Job], title: str) -> Iterator[Result]:
+    """Results in the order of the jobs. Workers are spawned, so jobs hold plain values."""
+    workers = min(cores(), len(jobs))
+    if workers < 2:
+        yield from track(map(work, jobs), title, len(jobs))
+        return
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+        yield from track(pool.map(work, jobs), title, len(jobs))

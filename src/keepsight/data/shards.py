@@ -1,0 +1,39 @@
+"""Read a sharded dataset. The index finds any image without a pass over the tars."""
+
+import hashlib
+import json
+from pathlib import Path
+
+from keepsight.data.images import Blob
+from keepsight.data.store import Card
+from keepsight.storage import Array, Format, damaged, read_arrays
+
+MANIFEST = Format("keepsight-shards", 1)
+MANIFEST_FILE = "manifest.json"
+INDEX_FILE = "index.safetensors"  # per split, [N, 4]: label, shard, offset, size
+
+
+class Shards:
+    """One dataset's shards. A sample's id is its position in its split."""
+
+    def __init__(self, folder: Path) -> None:
+        manifest = MANIFEST.read(folder / MANIFEST_FILE)
+        self.card = Card(**manifest["card"])
+        self._folder = folder
+        self._shards = manifest["shards"]
+        self._index = read_arrays(folder / INDEX_FILE)
+
+    def labels(self, split: str) -> Array:
+        return self._index[split][:, 0]
+
+    def blobs(self, split: str, ids: Array) -> list[Blob]:
+        paths = [self._folder / shard["file"] for shard in self._shards[split]]
+        for path, shard in zip(paths, self._shards[split], strict=True):
+            if path.stat().st_size != shard["bytes"]:
+                raise damaged(path)
+        return [Blob(paths[shard], offset, size) for _, shard, offset, size in self._index[split][ids].tolist()]
+
+    def digest(self, split: str) -> str:
+        """Changes with the split's images and labels, and with the class names and prompts."""
+        content = [self._shards[split], self.card.classes, self.card.templates]
+        return hashlib.sha256(json.dumps(content).encode()).hexdigest()
