@@ -1,0 +1,1 @@
+"""Pretrained models: fetching them, running them, and the seams that methods use."""

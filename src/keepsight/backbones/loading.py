@@ -1,0 +1,47 @@
+"""Open an open_clip folder without the network."""
+
+from pathlib import Path
+from typing import Any
+
+from keepsight.backbones.folder import CONFIG_FILE
+from keepsight.storage import read_json
+
+
+def load_model(folder: Path, image_size: int | None = None) -> Any:
+    """The frozen model in evaluation mode. Position embeddings are resized to `image_size`."""
+    import open_clip  # takes seconds, which a method on cached features never has to spend
+
+    text = read_json(folder / CONFIG_FILE)["model_cfg"]["text_cfg"]
+    overrides = {}
+    if text.get("hf_model_name") and (folder / "config.json").is_file():
+        overrides["text_cfg"] = {**text, "hf_model_name": str(folder), "hf_model_pretrained": False}
+    model = open_clip.create_model(
+        f"local-dir:{folder}",
+        force_custom_text=True,
+        force_image_size=image_size,
+        require_pretrained=True,
+        **overrides,
+    )
+    return model.eval().requires_grad_(False)
+
+
+def load_tokenizer(folder: Path) -> Any:
+    import open_clip
+
+    return open_clip.get_tokenizer(f"local-dir:{folder}")
+
+
+def resizing(model: Any) -> Any:
+    """The model's own test transform up to the PIL image, before it makes and normalises a tensor."""
+    import open_clip
+
+    config = model.visual.preprocess_cfg
+    transform = open_clip.image_transform(
+        config["size"],
+        is_train=False,
+        resize_mode=config["resize_mode"],
+        interpolation=config["interpolation"],
+        fill_color=config["fill_color"],
+    )
+    del transform.transforms[-2:]
+    return transform

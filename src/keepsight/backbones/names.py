@@ -1,0 +1,40 @@
+"""From the name in `params.yaml` to the place where the weights come from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import yaml
+
+from keepsight.errors import KeepsightError, unknown
+
+DEFAULT = "clip-vit-b16"
+FALLBACK = "stitched-vit-b16"
+
+
+@dataclass(frozen=True)
+class Source:
+    """`model` and `weights` are open_clip's name and tag, or a stitched model's image and text towers."""
+
+    kind: Literal["open_clip", "stitched"]
+    model: str
+    weights: str | None = None
+    patch_size: int | None = None  # lets `image_size` be checked before the download
+
+
+def resolve(name: str, catalogue: Path) -> Source:
+    entries = yaml.safe_load(catalogue.read_bytes())
+    if name in entries:
+        return Source(**entries[name])
+    prefix, _, rest = name.partition(":")
+    if not rest:
+        hint = "Any open_clip model works too, as ARCHITECTURE:TAG, hf-hub:REPO or local-dir:FOLDER."
+        raise KeepsightError(f"{unknown('backbone', name, entries)} {hint}")
+    if prefix == "local-dir" and not (Path(rest) / "open_clip_config.json").is_file():
+        raise KeepsightError(f"Backbone folder {rest} has no open_clip_config.json. Name the folder that holds it.")
+    return Source("open_clip", name) if prefix in ("hf-hub", "local-dir") else Source("open_clip", prefix, rest)
+
+
+def display_name(name: str) -> str:
+    """The name as results give it: without the path of this machine."""
+    return f"local-dir:{Path(name.partition(':')[2]).name}" if name.startswith("local-dir:") else name
