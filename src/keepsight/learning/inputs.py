@@ -1,0 +1,88 @@
+"""What a method is given: images, class names and a task."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from keepsight.backbones.backbone import Backbone
+from keepsight.data.images import Blob
+
+
+@dataclass(frozen=True)
+class Images:
+    """Images without their labels, and without the name of their task or dataset."""
+
+    blobs: Sequence[Blob]
+    frozen: Tensor  # [N, D]: the untouched image tower's features, not normalised
+
+    def __len__(self) -> int:
+        return len(self.blobs)
+
+    def __getitem__(self, positions: Tensor) -> "Images":
+        return Images([self.blobs[position] for position in positions.tolist()], self.frozen[positions])
+
+    @staticmethod
+    def join(parts: Sequence["Images"]) -> "Images":
+        return Images([blob for part in parts for blob in part.blobs], torch.cat([part.frozen for part in parts]))
+
+
+@dataclass(frozen=True)
+class Classes:
+    """Class names, with the prompts that stand for each."""
+
+    names: tuple[str, ...]
+    prompts: tuple[tuple[str, ...], ...]
+    frozen: Tensor  # [C, D]: the untouched text tower's unit features, for the dataset's own prompts
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, part: slice) -> "Classes":
+        return Classes(self.names[part], self.prompts[part], self.frozen[part])
+
+    def worded(self, template: str | None) -> "Classes":
+        """The same classes under one template, or under their own prompts if it is None."""
+        return self if template is None else replace(self, prompts=fill([template], self.names))
+
+    @staticmethod
+    def join(parts: Sequence["Classes"]) -> "Classes":
+        return Classes(
+            tuple(name for part in parts for name in part.names),
+            tuple(prompts for part in parts for prompts in part.prompts),
+            torch.cat([part.frozen for part in parts]),
+        )
+
+
+@dataclass(frozen=True)
+class Task:
+    """One task's training images. Labels index `seen`, whose last classes are the new ones."""
+
+    images: Images
+    labels: Tensor  # [N]
+    seen: Classes
+    first: int  # the label of the first new class
+
+    @property
+    def new(self) -> Classes:
+        return self.seen[self.first :]
+
+
+class PixelExamples:
+    """Batches of (uint8 pixels, labels) for `Trainer.fit`, decoded when they are asked for."""
+
+    def __init__(self, backbone: Backbone, images: Images, labels: Tensor) -> None:
+        self._backbone, self._blobs, self._labels = backbone, images.blobs, labels
+
+    def __len__(self) -> int:
+        return len(self._blobs)
+
+    def __getitem__(self, positions: Tensor) -> tuple[Tensor, Tensor]:
+        blobs = [self._blobs[position] for position in positions.tolist()]
+        return self._backbone.pixels(blobs), self._labels[positions]
+
+
+def fill(templates: Sequence[str], names: Sequence[str]) -> tuple[tuple[str, ...], ...]:
+    """Each name in every template. Braces in a name or elsewhere in a template stay text."""
+    return tuple(tuple(template.replace("{}", name) for template in templates) for name in names)

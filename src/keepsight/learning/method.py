@@ -1,0 +1,68 @@
+"""The interface of a continual-learning method."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
+
+from pydantic import AfterValidator
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from keepsight.backbones.backbone import Backbone
+from keepsight.learning.inputs import Classes, Images, Task
+from keepsight.learning.trainer import Trainer
+
+
+def _has_slot(template: str) -> str:
+    if "{}" not in template:
+        raise ValueError("a template needs {} where the class name goes")
+    return template
+
+
+Template = Annotated[str, AfterValidator(_has_slot)]
+
+
+@dataclass(kw_only=True, eq=False)
+class Method(ABC):
+    """A dataclass whose fields are its gin settings. Their annotations are checked before a run.
+
+    Every task runs in a new process: `attach`, then `restore` from the last checkpoint, then `learn`
+    and `state`. Scoring takes a process of its own: `attach`, `restore`, then `score` for each dataset.
+    """
+
+    # Said in every summary and report: what a reader must know to compare this method with others.
+    caveats: ClassVar[tuple[str, ...]] = ()
+
+    prompt_template: Template | None = None  # for learned classes; None keeps the dataset's prompts
+
+    def check(self) -> None:  # noqa: B027  (most methods have nothing to check)
+        """Raise ValueError for settings that do not fit together."""
+
+    def attach(self, backbone: Backbone) -> None:
+        """Build the method's parts. Whatever goes into `self.learned` is saved and restored."""
+        self.backbone = backbone
+        self.learned = nn.Module()
+        self.known: tuple[str, ...] = ()  # the classes of all finished tasks, in label order
+
+    @abstractmethod
+    def learn(self, task: Task, trainer: Trainer) -> None:
+        """Learn one task."""
+
+    def score(self, images: Images, classes: Classes) -> Tensor:
+        """-> [N, C], higher for a likelier class. By default, cosines through the towers as they now are."""
+        return cosines(self.backbone.encode_images(images.blobs), self.backbone.encode_classes(classes.prompts))
+
+    def state(self) -> dict[str, Tensor]:
+        """All that has been learned, and nothing that the backbone already holds."""
+        return self.learned.state_dict()
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        """Undo `state`. Buffers take the size that they were saved with, so they may grow from task to task."""
+        for name, buffer in self.learned.named_buffers():
+            buffer.resize_(state[name].shape)
+        self.learned.load_state_dict(state)
+
+
+def cosines(images: Tensor, texts: Tensor) -> Tensor:
+    """[N, D], [C, D] -> [N, C]."""
+    return normalize(images, dim=1) @ normalize(texts, dim=1).T

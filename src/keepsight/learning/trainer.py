@@ -1,0 +1,113 @@
+"""The one training loop."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import send_to_device
+from torch import Tensor, nn
+
+from keepsight.backbones.backbone import prefetched
+from keepsight.backbones.device import device
+from keepsight.errors import KeepsightError
+from keepsight.progress import track
+
+Schedule = Callable[[int, int], float]  # (step, all steps) -> a factor on every learning rate
+
+
+class Examples(Protocol):
+    """Training data that is indexed by a batch of positions, as a `TensorDataset` is."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, positions: Any, /) -> tuple[Tensor, ...]: ...
+
+
+def constant(step: int, steps: int) -> float:
+    return 1.0
+
+
+def warm_cosine(warmup_steps: int) -> Schedule:
+    """A linear rise over `warmup_steps`, or over all steps if there are fewer, then half a cosine."""
+
+    def factor(step: int, steps: int) -> float:
+        warmup = min(warmup_steps, steps)
+        if step < warmup:
+            return (step + 1) / warmup
+        return (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
+
+    return factor
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One run of the loop. The name labels its progress bar and its loss curve."""
+
+    name: str
+    epochs: int
+    batch_size: int
+    schedule: Schedule = constant
+
+
+class Trainer:
+    """Runs the phases of one task, and keeps their losses."""
+
+    def __init__(self, title: str, learned: nn.Module) -> None:
+        self.accelerator = Accelerator(mixed_precision="no", cpu=device().type == "cpu")  # the backbone autocasts
+        self.losses: dict[str, list[float]] = {}
+        self._title = title
+        self._learned = learned
+        self._trained: set[Tensor] = set()
+
+    @property
+    def trainable_parameters(self) -> int:
+        return sum(parameter.numel() for parameter in self._trained)
+
+    def fit(
+        self, phase: Phase, examples: Examples, loss: Callable[..., Tensor], optimizer: torch.optim.Optimizer
+    ) -> None:
+        """Minimise `loss(*batch)`. Only the optimizer's parameters get gradients."""
+        steps = phase.epochs * math.ceil(len(examples) / phase.batch_size)
+        # A stream of its own, so that the order of examples does not depend on what `loss` draws.
+        shuffler = torch.Generator().manual_seed(int(torch.randint(2**62, ())))
+        order = (
+            positions
+            for _ in range(phase.epochs)
+            for positions in torch.randperm(len(examples), generator=shuffler).split(phase.batch_size)
+        )
+        batches = track(prefetched(examples.__getitem__, order), f"{self._title}, {phase.name}", steps, "step")
+        rates = [group["lr"] for group in optimizer.param_groups]
+        parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        optimizer = self.accelerator.prepare(optimizer)
+        with self._training(parameters):
+            for step, batch in enumerate(batches):
+                for group, rate in zip(optimizer.param_groups, rates, strict=True):
+                    group["lr"] = rate * phase.schedule(step, steps)
+                value = loss(*send_to_device(batch, self.accelerator.device))
+                self._record(phase, value.item())
+                self.accelerator.backward(value)
+                optimizer.step()
+                optimizer.zero_grad()
+                self._trained.update(parameters)
+
+    def _record(self, phase: Phase, loss: float) -> None:
+        if not math.isfinite(loss):
+            raise KeepsightError(f"The loss became {loss} in {self._title}, {phase.name}. Lower the learning rate.")
+        self.losses.setdefault(phase.name, []).append(loss)
+
+    @contextmanager
+    def _training(self, parameters: list[Tensor]) -> Iterator[None]:
+        self._learned.requires_grad_(False).train()
+        for parameter in parameters:
+            parameter.requires_grad_(True)
+        try:
+            with torch.enable_grad():
+                yield
+        finally:
+            self._learned.eval()
+            for parameter in parameters:
+                parameter.requires_grad_(False)

@@ -1,0 +1,76 @@
+"""Adapter experts and their router, as in MoE-Adapters. DFA-MoE is built from the same parts."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import dropout, relu, softplus
+
+from keepsight.backbones.seams import feed_forwards
+
+SCALE = 0.1
+NOISE_FLOOR = 0.01
+
+
+class Experts(nn.Module):
+    """E_i(h) = scale * (Dropout(ReLU(h W_d + b_d)) W_u + b_u), for all i in one pair of matrix products."""
+
+    def __init__(self, count: int, width: int, rank: int, dropout: float, scale: float = SCALE) -> None:
+        super().__init__()
+        bound = 1 / math.sqrt(width)  # Kaiming-uniform with a = sqrt(5)
+        self.down = nn.Parameter(torch.empty(width, count, rank).uniform_(-bound, bound))
+        self.down_bias = nn.Parameter(torch.zeros(count, rank))
+        self.up = nn.Parameter(torch.zeros(count, rank, width))
+        self.up_bias = nn.Parameter(torch.zeros(count, width))
+        self.dropout, self.scale = dropout, scale
+
+    def forward(self, h: Tensor, gates: Tensor) -> Tensor:
+        """h [B, N, d], gates [B, count] -> sum of g_i E_i(h), [B, N, d]."""
+        gates = self.scale * gates
+        hidden = relu(h @ self.down.flatten(1) + self.down_bias.flatten())
+        hidden = dropout(hidden, self.dropout, self.training).unflatten(-1, self.down_bias.shape)
+        gated = (hidden * gates[:, None, :, None]).flatten(2)
+        return gated @ self.up.flatten(0, 1) + (gates @ self.up_bias)[:, None]
+
+
+class NoisyTopK(nn.Module):
+    """Gates from token 0: a softmax over the k largest logits. The noise is for training only."""
+
+    def __init__(self, count: int, width: int, k: int) -> None:
+        super().__init__()
+        self.gate = nn.Parameter(torch.zeros(width, count))
+        self.noise = nn.Parameter(torch.zeros(width, count))
+        self.k = k
+
+    def forward(self, token: Tensor) -> Tensor:
+        """[B, d] -> [B, count], with rows that sum to 1."""
+        logits = (token @ self.gate).float()
+        if self.training:
+            logits = logits + torch.randn_like(logits) * (softplus(token @ self.noise) + NOISE_FLOOR)
+        top, chosen = logits.topk(self.k, dim=1)
+        return torch.zeros_like(logits).scatter(1, chosen, top.softmax(1))
+
+
+class Mixture(nn.Module):
+    """Routed experts: o = sum of g_i E_i(h)."""
+
+    def __init__(self, experts: Experts, k: int) -> None:
+        super().__init__()
+        count, width = experts.up_bias.shape
+        self.experts = experts
+        self.router = NoisyTopK(count, width, k)
+
+    def forward(self, h: Tensor, share: Tensor | float = 1.0) -> Tensor:
+        """h [B, N, d], share [B, 1] -> share * o, [B, N, d]."""
+        output: Tensor = self.experts(h, share * self.router(h[:, 0]))
+        return output
+
+
+def adapt(tower: nn.Module, make: Callable[[int], nn.Module]) -> nn.ModuleList:
+    """Put `make(width)` beside the feed-forward branch of every block."""
+    adapters = nn.ModuleList()
+    for site in feed_forwards(tower):
+        adapters.append(make(site.width))
+        site.add_parallel(adapters[-1])
+    return adapters

@@ -1,0 +1,33 @@
+"""MoE-Adapters (Yu et al., CVPR 2024), in its class-incremental form. See docs/methods/baselines.md."""
+
+from dataclasses import dataclass
+
+import gin
+from pydantic import PositiveInt
+
+from keepsight.backbones.backbone import Backbone
+from keepsight.methods.experts import SCALE, Experts, Mixture, adapt
+from keepsight.methods.tuning import Fraction, SequentialTuning
+
+
+@gin.configurable
+@dataclass(kw_only=True, eq=False)
+class MoeAdapters(SequentialTuning):
+    num_experts: PositiveInt
+    top_k: PositiveInt
+    rank: PositiveInt
+    dropout: Fraction
+    half_scale: bool  # the control for DFA-MoE, whose outer router starts by halving the experts' output
+
+    def check(self) -> None:
+        if self.top_k > self.num_experts:
+            raise ValueError("top_k cannot exceed num_experts")
+
+    def attach(self, backbone: Backbone) -> None:
+        super().attach(backbone)
+        self.learned.image = adapt(backbone.model.visual, self.mixture)
+        self.learned.text = adapt(backbone.model.text, self.mixture)
+
+    def mixture(self, width: int) -> Mixture:
+        scale = SCALE / 2 if self.half_scale else SCALE
+        return Mixture(Experts(self.num_experts, width, self.rank, self.dropout, scale), self.top_k)

@@ -1,0 +1,56 @@
+"""What methods that tune the towers share: cross-entropy over class prompts, under AdamW."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from keepsight.learning.inputs import Classes, PixelExamples, Task
+from keepsight.learning.method import Method, cosines
+from keepsight.learning.trainer import Phase, Trainer, warm_cosine
+
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+
+
+@dataclass(kw_only=True, eq=False)
+class TowerTuning(Method):
+    """The settings and steps that do not depend on which weights are trained."""
+
+    batch_size: PositiveInt
+    weight_decay: NonNegativeFloat
+    warmup_steps: NonNegativeInt
+    ls: Fraction  # label smoothing
+
+    def phase(self, name: str, epochs: int) -> Phase:
+        return Phase(name, epochs, self.batch_size, warm_cosine(self.warmup_steps))
+
+    def adamw(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(groups, weight_decay=self.weight_decay)
+
+    def encode(self, pixels: Tensor, classes: Classes) -> tuple[Tensor, Tensor]:
+        """-> image features [B, D] and class features [C, D]. Each prompt is encoded once for the batch."""
+        return self.backbone.encode_pixels(pixels), self.backbone.encode_classes(classes.prompts)
+
+    def classification_loss(self, images: Tensor, texts: Tensor, labels: Tensor) -> Tensor:
+        """[B, D], [C, D], [B] -> cross-entropy at the backbone's logit scale."""
+        logits = self.backbone.info.logit_scale * cosines(images, texts)
+        return cross_entropy(logits, labels, label_smoothing=self.ls)
+
+
+@dataclass(kw_only=True, eq=False)
+class SequentialTuning(TowerTuning):
+    """Train all of `self.learned` on each task in turn, against that task's classes alone."""
+
+    epochs: NonNegativeInt
+    lr: NonNegativeFloat
+
+    def learn(self, task: Task, trainer: Trainer) -> None:
+        trainer.fit(
+            self.phase("tuning", self.epochs),
+            PixelExamples(self.backbone, task.images, task.labels - task.first),
+            lambda pixels, labels: self.classification_loss(*self.encode(pixels, task.new), labels),
+            self.adamw([{"params": list(self.learned.parameters()), "lr": self.lr}]),
+        )

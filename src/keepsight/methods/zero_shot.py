@@ -1,0 +1,21 @@
+"""The frozen model: the floor for accuracy, and by definition an SCR of 0."""
+
+from dataclasses import dataclass
+
+import gin
+from torch import Tensor
+
+from keepsight.learning.inputs import Classes, Images, Task
+from keepsight.learning.method import Method, cosines
+from keepsight.learning.trainer import Trainer
+
+
+@gin.configurable
+@dataclass(kw_only=True, eq=False)
+class ZeroShot(Method):
+    def learn(self, task: Task, trainer: Trainer) -> None:
+        """Nothing is learned."""
+
+    def score(self, images: Images, classes: Classes) -> Tensor:
+        texts = classes.frozen if self.prompt_template is None else self.backbone.encode_classes(classes.prompts)
+        return cosines(images.frozen, texts)
