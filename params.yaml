@@ -1,0 +1,42 @@
+# What runs. Edit it by hand or with `keepsight use`. How a method is tuned is in gin/.
+scenario: class_incremental
+backbone: clip-vit-b16
+# In pixels; null keeps the backbone's own size.
+image_size: 112
+# float32 or bfloat16.
+precision: float32
+
+# The dataset that is learned, and datasets that follow it as one task each.
+downstream: fashion-mnist
+appended: []
+# The datasets that measure zero-shot skill.
+upstream: [clipart-clothing, clipart-animals, clipart-objects]
+# With dfa-cil, the results name the sets of that protocol's pool that were left out.
+pool: null
+
+# Images a class, and scored images per upstream set; null takes all.
+shots: 16
+test_shots: 15
+upstream_budget: null
+sample_seed: 0
+# test, or validation while you choose settings.
+scored_on: test
+
+# One entry per task; `keepsight use --tasks N` writes the list.
+tasks: [{id: 1, after: 0}, {id: 2, after: 1}, {id: 3, after: 2}, {id: 4, after: 3}, {id: 5, after: 4}]
+# Classes in the first task; 0 gives equal tasks.
+base: 0
+# Learn only so many classes, from the start of the order; null learns all.
+classes: null
+# label, shuffled, pcg64, or a list of class names or labels.
+order: label
+order_seed: 1993
+
+# gin/<method>.gin, then gin/<tuning>/<method>.gin, then the bindings, such as ['lr_e2 = 1e-3'].
+method: dfa-moe
+tuning: small
+bindings: []
+seed: 0
+
+# SCR's similarity is exp(-beta * distance).
+beta: 1.0

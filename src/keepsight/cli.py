@@ -1,0 +1,139 @@
+"""The `keepsight` command. Each command imports what it needs, so that the light ones start quickly."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from keepsight import __version__
+from keepsight.errors import exit_on_error
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def keepsight(
+    version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Teach a vision-language model new classes, and measure what it forgets."""
+
+
+@app.command()
+def init(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
+    """Make a ready Git and DVC project, with the starter data."""
+    from keepsight.project.creating import create
+
+    create(folder)
+    print(f"Made a project in {folder}. Run the starter there with `dvc repro`.")
+
+
+@app.command()
+def add(
+    name: Annotated[str, Argument(help="A name of your own, or one that `keepsight datasets` lists.")],
+    path: Annotated[Path | None, Argument(help="A folder, archive or table. Without it, download.")] = None,
+    names: Annotated[Path | None, Option(help="Class names: one a line, or a `label,name` table.")] = None,
+    templates: Annotated[Path | None, Option(help="Zero-shot prompts, one a line, with {} for the name.")] = None,
+    label_column: Annotated[str | None, Option(help="The label's column in a table or Parquet file.")] = None,
+    resplit: Annotated[bool, Option("--resplit", help="Pool all images, and make a seeded split.")] = False,
+    seed: Annotated[int, Option(min=0, max=2**32 - 1, help="The seed of a split that is made here.")] = 0,
+    test_only: Annotated[bool, Option("--test-only", help="Keep only what an upstream set needs.")] = False,
+    skip_broken: Annotated[bool, Option("--skip-broken", help="Drop images that cannot be read.")] = False,
+    replace: Annotated[bool, Option("--replace", help="Overwrite a dataset of this name.")] = False,
+) -> None:
+    """Check a dataset, store it under data/, and update data.dvc."""
+    from keepsight.data.ingest import Choices
+    from keepsight.project import adding
+    from keepsight.project.tools import find_project
+
+    choices = Choices(names, templates, resplit, skip_broken, seed)
+    print(adding.add(find_project(), adding.Request(name, path, choices, label_column, test_only, replace)))
+
+
+@app.command()
+def use(
+    preset: Annotated[str | None, Argument(help="Start from this preset, not from the current params.")] = None,
+    backbone: Annotated[str | None, Option(help="A catalogue name, or any open_clip model.")] = None,
+    method: Annotated[str | None, Option(help="The name of a file in gin/.")] = None,
+    downstream: Annotated[str | None, Option(help="The dataset to learn.")] = None,
+    upstream: Annotated[str | None, Option(metavar="A,B", help="The datasets that measure zero-shot skill.")] = None,
+    without: Annotated[str, Option(metavar="A,B", help="Upstream sets to leave out.")] = "",
+    tasks: Annotated[int | None, Option(min=1, max=1000, help="Tasks to split the downstream set into.")] = None,
+    append: Annotated[list[str] | None, Option(metavar="NAME", help="A dataset to learn as one more task.")] = None,
+    base: Annotated[int | None, Option(min=0, help="Classes in the first task; 0 for equal tasks.")] = None,
+    shots: Annotated[int | None, Option(min=0, help="Training images a class; 0 for all.")] = None,
+    test_shots: Annotated[int | None, Option(min=0, help="Scored images a class; 0 for all.")] = None,
+    upstream_budget: Annotated[int | None, Option(min=0, help="Scored images per upstream set; 0 for all.")] = None,
+    image_size: Annotated[int | None, Option(min=0, help="In pixels; 0 for the backbone's own.")] = None,
+    order: Annotated[str | None, Option(help="label, shuffled, pcg64, or classes as A,B,C.")] = None,
+    order_seed: Annotated[int | None, Option(min=0, help="The seed of a shuffled order.")] = None,
+    scored_on: Annotated[str | None, Option(help="test, or validation while choosing settings.")] = None,
+    tuning: Annotated[str | None, Option(help="paper, or small for a few images a class.")] = None,
+    precision: Annotated[str | None, Option(help="float32 or bfloat16.")] = None,
+    seed: Annotated[int | None, Option(min=0, help="The seed of training.")] = None,
+    bind: Annotated[list[str] | None, Option(metavar="'GIN BINDING'", help="Such as 'lr_e2 = 1e-3'.")] = None,
+) -> None:
+    """Check a choice and write it into params.yaml. Runs nothing."""
+    from keepsight.project import using
+    from keepsight.project.tools import find_project
+
+    words = {"method": method, "scored_on": scored_on, "tuning": tuning, "precision": precision}
+    limits = {"shots": shots, "test_shots": test_shots, "upstream_budget": upstream_budget, "image_size": image_size}
+    plain = {"backbone": backbone, "base": base, "order_seed": order_seed, "seed": seed}
+    values: dict[str, Any] = {key: value for key, value in plain.items() if value is not None}
+    values |= {key: value.lower() for key, value in words.items() if value is not None}
+    values |= {key: value or None for key, value in limits.items() if value is not None}
+    if order:
+        listed = [int(item) if item.isdecimal() else item for item in _items(order)]
+        values["order"] = listed if "," in order else order.lower()
+    choice = using.Choice(
+        preset=preset,
+        values=values,
+        downstream=downstream,
+        upstream=None if upstream is None else _items(upstream),
+        without=_items(without),
+        tasks=tasks,
+        append=append or (),
+        bindings=bind or (),
+    )
+    print(using.use(find_project(), choice))
+
+
+@app.command()
+def datasets() -> None:
+    """List the catalogue, and the datasets that are in data/."""
+    from keepsight.project.inventory import inventory
+    from keepsight.project.tools import find_project
+
+    print(inventory(find_project()))
+
+
+@app.command()
+def scr(
+    metric_path: Annotated[Path, Option(help="JSON Lines of zero-shot accuracies, as results/metrics.json.")],
+    sim_json: Annotated[Path, Option(help="The similarity matrix, as results/similarity.json.")],
+    as_json: Annotated[bool, Option("--json", help="Print JSON, with the summary's keys.")] = False,
+) -> None:
+    """Work out SCR from two files: ours, or those of the DFA-MoE code."""
+    from keepsight.metrics.scr_files import scr_from_files
+    from keepsight.report.text import number
+
+    scores = scr_from_files(metric_path, sim_json)
+    lines = [f"{key:<17}{number(value, signed=True):>7}" for key, value in scores.items()]
+    print(json.dumps(scores) if as_json else "\n".join(lines))
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def main() -> None:
+    with exit_on_error():
+        app()

@@ -1,0 +1,52 @@
+"""Where a project keeps its files. dvc.yaml names the same paths."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Layout:
+    root: Path
+
+    @property
+    def params(self) -> Path:
+        return self.root / "params.yaml"
+
+    @property
+    def data(self) -> Path:
+        return self.root / "data"
+
+    @property
+    def pipeline(self) -> Path:
+        return self.root / "pipeline"
+
+    @property
+    def results(self) -> Path:
+        return self.root / "results"
+
+    @property
+    def work(self) -> Path:
+        return self.root / "work"
+
+    @property
+    def backbone(self) -> Path:
+        return self.work / "backbone"
+
+    @property
+    def plan(self) -> Path:
+        return self.work / "plan"
+
+    def shards(self, dataset: str) -> Path:
+        return self.work / "shards" / dataset
+
+    def zero_shot(self, dataset: str) -> Path:
+        return self.work / "zero_shot" / dataset
+
+    def features(self, dataset: str) -> Path:
+        return self.work / "features" / dataset
+
+    def checkpoint(self, task: int) -> Path:
+        return self.work / "checkpoints" / f"task-{task}"
+
+    def evaluation(self, task: int) -> Path:
+        return self.work / "evaluations" / f"task-{task}"

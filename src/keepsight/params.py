@@ -1,0 +1,132 @@
+"""The schema of `params.yaml`, which says what runs. The file's comments explain each key."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from ruamel.yaml import YAML, YAMLError
+
+from keepsight.errors import KeepsightError, brief, unknown
+
+
+def checked_name(name: str) -> str:
+    """Dataset names become folder names and words of a shell command, so they stay plain."""
+    if not re.fullmatch(r"\w([\w.-]{0,62}\w)?", name):
+        raise ValueError("a dataset name has up to 64 letters, digits and '_', with '-' or '.' inside")
+    return name
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("it should be a number")
+    return value
+
+
+Name = Annotated[str, AfterValidator(checked_name)]
+Count = Annotated[int, BeforeValidator(_not_boolean), Field(gt=0)]
+Natural = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0, lt=2**32)]
+
+
+class Link(BaseModel):
+    """A task, and the one whose checkpoint it starts from. DVC cannot work out `id - 1` itself."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+    id: int
+    after: int
+
+
+def chain(tasks: int) -> list[dict[str, int]]:
+    return [{"id": task + 1, "after": task} for task in range(tasks)]
+
+
+class Params(BaseModel):
+    """The defaults are what a preset gets for the keys that it leaves out."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    scenario: Literal["class_incremental"] = "class_incremental"
+    backbone: str = "clip-vit-b16"
+    image_size: Count | None = None
+    precision: Literal["float32", "bfloat16"] = "float32"
+
+    downstream: Name
+    appended: list[Name] = []
+    upstream: list[Name] = []
+    pool: Literal["dfa-cil"] | None = None
+
+    shots: Count | None = None
+    test_shots: Count | None = None
+    upstream_budget: Count | None = None
+    sample_seed: Natural = 0
+    scored_on: Literal["test", "validation"] = "test"
+
+    tasks: list[Link]
+    base: Natural = 0
+    classes: Count | None = None
+    order: Literal["label", "shuffled", "pcg64"] | list[int | str] = "label"
+    order_seed: Natural = 1993
+
+    method: str = "dfa-moe"
+    tuning: str = "paper"
+    bindings: list[str] = []
+    seed: Natural = 0
+
+    beta: Annotated[float, BeforeValidator(_not_boolean), Field(gt=0, allow_inf_nan=False)] = 1.0
+
+    @property
+    def learned(self) -> list[str]:
+        return [self.downstream, *self.appended]
+
+    @property
+    def datasets(self) -> list[str]:
+        return [*self.learned, *self.upstream]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.tasks or [link.model_dump() for link in self.tasks] != chain(len(self.tasks)):
+            raise ValueError("`tasks` must run {id: 1, after: 0}, {id: 2, after: 1}, ... Use `keepsight use --tasks N`")
+        if len(self.tasks) <= len(self.appended):
+            raise ValueError("`tasks` needs one entry for each appended dataset, and at least one more")
+        if twice := sorted({name for name in self.datasets if self.datasets.count(name) > 1}):
+            raise ValueError(f"name {brief(twice)} only once among `downstream`, `appended` and `upstream`")
+        return self
+
+
+def read_document(path: Path) -> Any:
+    """The file as DVC reads it (YAML 1.2, where 1e-3 is a number), with its comments kept."""
+    try:
+        document = YAML().load(path)
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{path.name}, line {mark.line + 1}," if mark else path.name
+        raise KeepsightError(f"{place} is not valid YAML: {getattr(error, 'problem', 'save it as UTF-8')}.") from error
+    if not isinstance(document, Mapping):
+        raise KeepsightError(f"{path.name} must hold `key: value` lines.")
+    return document
+
+
+def validate(values: Mapping[str, Any]) -> Params:
+    for key in values:
+        if key not in Params.model_fields:
+            raise unknown("key in params.yaml", key, Params.model_fields)
+    try:
+        return Params.model_validate(dict(values))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        reason = fault["msg"].removeprefix("Value error, ")
+        if not fault["loc"]:
+            raise KeepsightError(f"params.yaml: {reason}.") from error
+        key = str(fault["loc"][0])
+        if key == "bindings":
+            reason = "it should be a list of texts, such as ['lr_e2 = 1e-3']"
+        raise KeepsightError(f"params.yaml: `{key}` cannot be {fault['input']!r}: {reason}.") from error
+
+
+def load(path: Path) -> Params:
+    document = read_document(path)
+    params = validate(document)
+    if missing := [key for key in Params.model_fields if key not in document]:
+        raise KeepsightError(f"params.yaml lacks {brief(missing)}. `keepsight use` adds missing keys.")
+    return params

@@ -1,0 +1,1 @@
+"""The project folder: making one, and changing its data and params."""

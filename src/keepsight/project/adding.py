@@ -1,0 +1,101 @@
+"""`keepsight add`: check a dataset, and store it under `data/`."""
+
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from keepsight.data import ingest
+from keepsight.data.catalogue import Catalogue, Known
+from keepsight.data.sources import detection, hub
+from keepsight.data.sources.listing import Listing
+from keepsight.data.store import stored_names
+from keepsight.errors import KeepsightError, brief, unknown
+from keepsight.layout import Layout
+from keepsight.params import checked_name
+from keepsight.project import pinned
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    path: Path | None  # None downloads a dataset of the catalogue
+    choices: ingest.Choices
+    label_column: str | None = None
+    test_only: bool = False
+    replace: bool = False
+
+
+def add(layout: Layout, request: Request) -> str:
+    """Returns what was found. On any failure, `data/` and `data.dvc` stay as they were."""
+    catalogue = Catalogue(layout.pipeline)
+    known, name = catalogue.find(request.name), catalogue.canonical(request.name)
+    try:
+        checked_name(name)
+    except ValueError as error:
+        raise KeepsightError(f"'{name}' will not do: {error}.") from error
+    if request.path is None and known is None:
+        raise KeepsightError(f"{unknown('dataset', name, catalogue.datasets)} For your own data, give its PATH.")
+    if request.test_only and request.choices.resplit:
+        raise KeepsightError("--test-only keeps no training images, and --resplit makes some. Choose one.")
+    pinned.put_in_place(layout)
+    # Names that differ only in case would be one folder on macOS and Windows.
+    for other in stored_names(layout.data):
+        if other.casefold() == name.casefold() and not (request.replace and other == name):
+            raise KeepsightError(f"data/{other} exists. Choose another name, or overwrite {other} with --replace.")
+
+    # On the disk of data/, so that moving the result in is one rename.
+    staging = layout.root / ".dvc" / "tmp"
+    staging.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=staging) as folder:
+        scratch = Path(folder)
+        listing, choices = _listing(request, known, scratch)
+        findings = ingest.ingest(listing, choices, scratch / "new")
+        _swap_in(layout, scratch / "new", layout.data / name, scratch / "old")
+    if known and (count := len(findings.card.classes)) != known.classes:
+        findings.notes.append(f"The papers' {name} has {known.classes} classes, and this copy has {count}.")
+    return _report(name, findings)
+
+
+def _listing(request: Request, known: Known | None, scratch: Path) -> tuple[Listing, ingest.Choices]:
+    choices = request.choices
+    if known:
+        choices = replace(choices, known_names=known.names, known_templates=[known.template])
+    if request.path:
+        listing = detection.read(request.path, scratch, request.label_column)
+    elif known and known.hub:
+        snapshot = hub.download(known.hub, request.test_only)
+        listing = detection.read(snapshot, scratch)
+        listing.layout = f"{known.hub} at revision {snapshot.name}"
+        choices = replace(choices, resplit=choices.resplit or (known.unsplit and not request.test_only))
+    else:
+        raise KeepsightError(f"{request.name} has no download: {known and known.how_to_get()}.")
+    if request.test_only:
+        splits = {entry.split for entry in listing.entries}
+        kept = next((split for split in ("test", "val") if split in splits), None)
+        listing.entries = [replace(entry, split="test") for entry in listing.entries if kept in (None, entry.split)]
+    return listing, choices
+
+
+def _swap_in(layout: Layout, new: Path, target: Path, old: Path) -> None:
+    layout.data.mkdir(exist_ok=True)
+    if target.exists():
+        target.rename(old)
+    try:
+        new.rename(target)
+        pinned.pin(layout)
+    except BaseException:
+        if target.exists():
+            target.rename(new)
+        if old.exists():
+            old.rename(target)
+        raise
+
+
+def _report(name: str, findings: ingest.Findings) -> str:
+    card = findings.card
+    lines = [f"Added data/{name}: {card.origin}.", f"{len(card.classes)} classes: {brief(card.classes, 12)}"]
+    for split, counts in card.counts.items():
+        spread = str(counts[0]) if min(counts) == max(counts) else f"{min(counts)} to {max(counts)}"
+        lines.append(f"{split}: {sum(counts)} images ({spread} a class)")
+    lines.append(f"{len(card.templates)} template(s), such as: {card.templates[0]}")
+    return "\n".join([*lines, *(f"Note: {note}" for note in findings.notes)])

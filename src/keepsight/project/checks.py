@@ -1,0 +1,46 @@
+"""Check params against the project's data and catalogues, without loading a model."""
+
+from keepsight.backbones.names import resolve
+from keepsight.data.catalogue import Catalogue
+from keepsight.data.store import Card, stored_names
+from keepsight.errors import KeepsightError, brief, unknown
+from keepsight.layout import Layout
+from keepsight.params import Params
+from keepsight.scenarios import step
+
+
+def missing_datasets(layout: Layout, params: Params) -> dict[str, str]:
+    """How to get each catalogue dataset that the params name and `data/` lacks. Any other name is an error."""
+    present, known = stored_names(layout.data), Catalogue(layout.pipeline)
+    missing = {}
+    for name in params.datasets:
+        if name in present:
+            continue
+        if (layout.data / name).exists():
+            raise KeepsightError(
+                f"data/{name} was not made by Keepsight. Move it out, and run `keepsight add {name} PATH`."
+            )
+        if (entry := known.find(name)) and entry.name != name:
+            raise KeepsightError(f"In params.yaml, write {entry.name} for {name}.")
+        if not entry:
+            raise KeepsightError(
+                f"{unknown('dataset', name, present or known.datasets)} Add your own with `keepsight add NAME PATH`."
+            )
+        missing[name] = entry.how_to_get()
+    return missing
+
+
+def require_datasets(layout: Layout, params: Params) -> None:
+    if missing := missing_datasets(layout, params):
+        name, advice = next(iter(missing.items()))
+        way_out = f" Or leave it out: `keepsight use --without {name}`." if name in params.upstream else ""
+        raise KeepsightError(f"data/ lacks {brief(missing)}. For {name}, {advice}.{way_out}")
+
+
+def check_params(layout: Layout, params: Params) -> None:
+    """The plan is checked once the datasets that it splits are there."""
+    patch = resolve(params.backbone, layout.pipeline / "backbones.yaml").patch_size
+    if patch and params.image_size and params.image_size % patch:
+        raise KeepsightError(f"`image_size` must be a multiple of {patch}, the patch size of {params.backbone}.")
+    if set(params.learned) <= set(stored_names(layout.data)):
+        step(params.scenario, "plan").check(params, {name: Card.load(layout.data / name) for name in params.learned})

@@ -1,0 +1,40 @@
+"""Find the project, and run Git and DVC in it."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+from keepsight.errors import KeepsightError
+from keepsight.layout import Layout
+
+
+def find_project() -> Layout:
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        if (folder / "dvc.yaml").is_file() and (folder / "stages" / "train.py").is_file():
+            return Layout(folder)
+    raise KeepsightError("This is not a Keepsight project. Go to one, or make one with `keepsight init DIR`.")
+
+
+def git(root: Path, *arguments: str) -> str:
+    return _output(["git", *arguments], root)
+
+
+def dvc(root: Path, *arguments: str) -> str:
+    return _output([sys.executable, "-m", "dvc", *arguments], root)
+
+
+def dvc_repro(root: Path, *stages: str) -> None:
+    """Run the pipeline in this Python's environment, with its progress on the terminal."""
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
+    command = [sys.executable, "-m", "dvc", "repro", *stages]
+    if code := subprocess.run(command, cwd=root, env={**os.environ, "PATH": path}, check=False).returncode:
+        raise SystemExit(code)
+
+
+def _output(command: list[str], root: Path) -> str:
+    done = subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise KeepsightError((done.stderr or done.stdout).strip())
+    return done.stdout

@@ -1,0 +1,1 @@
+"""Results as people read them: a terminal table, figures and a page."""

@@ -1,0 +1,1 @@
+"""One label per image, and new classes in every task."""

@@ -1,0 +1,31 @@
+"""The `zero_shot` and `features` stages: the only passes of the frozen model over a dataset."""
+
+from pathlib import Path
+
+import torch
+
+from keepsight.backbones.backbone import Backbone
+from keepsight.data.features import Features
+from keepsight.data.sampling import Selection
+from keepsight.data.shards import Shards
+from keepsight.learning.inputs import fill
+from keepsight.storage import write_json
+
+
+@torch.no_grad()
+def features(backbone: Backbone, shards: Shards, chosen: Selection, out: Path) -> Features:
+    result = Features(
+        split=chosen.split,
+        ids=chosen.ids,
+        labels=shards.labels(chosen.split)[chosen.ids],
+        images=backbone.encode_images(shards.blobs(chosen.split, chosen.ids)).cpu().numpy(),
+        texts=backbone.encode_classes(fill(shards.card.templates, shards.card.classes)).cpu().numpy(),
+    )
+    result.save(out)
+    return result
+
+
+def zero_shot(backbone: Backbone, shards: Shards, chosen: Selection, out: Path) -> None:
+    frozen = features(backbone, shards, chosen, out)
+    right = (frozen.images @ frozen.texts.T).argmax(1) == frozen.labels
+    write_json(out / "baseline.json", {"accuracy": 100 * int(right.sum()) / len(right), "images": len(right)})

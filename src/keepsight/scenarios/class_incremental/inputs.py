@@ -1,0 +1,56 @@
+"""From a plan's parts to the images and classes that a method is given."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from keepsight.data.features import Features
+from keepsight.data.shards import Shards
+from keepsight.layout import Layout
+from keepsight.learning.inputs import Classes, Images, fill
+from keepsight.scenarios.class_incremental.plan_files import Part
+from keepsight.storage import Array
+
+
+@dataclass(frozen=True)
+class Labelled:
+    images: Images
+    labels: Array  # [N], counted through the parts' classes in order
+    ids: Array  # [N], within each image's dataset and split
+    parts: Array  # [N], the position of each image's part
+
+
+class Reader:
+    """Reads parts with their frozen features. `folder` is `Layout.features` or `Layout.zero_shot`."""
+
+    def __init__(self, layout: Layout, folder: Callable[[str], Path], device: torch.device) -> None:
+        self._shards = cache(lambda name: Shards(layout.shards(name)))
+        self._features = cache(lambda name: Features.load(folder(name)))
+        self._device = device
+
+    def classes(self, parts: Sequence[Part]) -> Classes:
+        return Classes.join([self._classes(part) for part in parts])
+
+    def images(self, parts: Sequence[Part], start: int = 0) -> Labelled:
+        """The images of `parts[start:]`."""
+        images, labels, ids, positions = [], [], [], []
+        for position, part in list(enumerate(parts))[start:]:
+            features = self._features(part.dataset)
+            first = sum(len(earlier.labels) for earlier in parts[:position])
+            relabel = {label: first + place for place, label in enumerate(part.labels)}
+            rows = np.flatnonzero(np.isin(features.labels, part.labels))
+            blobs = self._shards(part.dataset).blobs(features.split, features.ids[rows])
+            images.append(Images(blobs, torch.tensor(features.images[rows], device=self._device)))
+            labels += [relabel[label] for label in features.labels[rows].tolist()]
+            ids += features.ids[rows].tolist()
+            positions += [position] * len(rows)
+        return Labelled(Images.join(images), np.array(labels), np.array(ids), np.array(positions))
+
+    def _classes(self, part: Part) -> Classes:
+        prompts = fill(self._shards(part.dataset).card.templates, part.names)
+        texts = self._features(part.dataset).texts[part.labels]
+        return Classes(tuple(part.names), prompts, torch.tensor(texts, device=self._device))

@@ -1,0 +1,41 @@
+"""The plan as stored: two files per task, neither of which says anything of later tasks."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from keepsight.storage import Format
+
+PLAN = Format("keepsight-plan", 1)
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some classes of one dataset."""
+
+    dataset: str
+    labels: list[int]
+    names: list[str]
+    digests: dict[str, str]  # of the shards and features, so that a stage that reads this file depends on them
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What one task's training or evaluation reads."""
+
+    tasks: list[Part]  # the tasks so far; the last is the current one
+    upstream: list[Part]
+
+    def save(self, path: Path) -> None:
+        PLAN.write(path, asdict(self))
+
+    @classmethod
+    def load(cls, path: Path) -> "Plan":
+        return cls(**{key: [Part(**part) for part in parts] for key, parts in PLAN.read(path).items()})
+
+
+def train_file(folder: Path, task: int) -> Path:
+    return folder / f"train-{task}.json"
+
+
+def evaluate_file(folder: Path, task: int) -> Path:
+    return folder / f"evaluate-{task}.json"

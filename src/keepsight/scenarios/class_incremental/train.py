@@ -1,0 +1,25 @@
+"""The `train` stage: from one checkpoint to the next."""
+
+import torch
+
+from keepsight.backbones.backbone import Backbone
+from keepsight.layout import Layout
+from keepsight.learning import lifecycle
+from keepsight.learning.checkpoint import Checkpoint
+from keepsight.learning.inputs import Task
+from keepsight.scenarios.class_incremental.inputs import Reader
+from keepsight.scenarios.class_incremental.plan_files import Plan, train_file
+
+
+def train(layout: Layout, backbone: Backbone, number: int, seed: int) -> None:
+    lifecycle.seed_task(seed, number)
+    before = layout.checkpoint(number - 1)
+    method = lifecycle.load_method(before, backbone)
+
+    parts = Plan.load(train_file(layout.plan, number)).tasks
+    reader = Reader(layout, layout.features, backbone.device)
+    seen = reader.classes(parts).worded(method.prompt_template)
+    current = reader.images(parts, start=number - 1)
+    task = Task(current.images, torch.from_numpy(current.labels), seen, first=len(method.known))
+
+    lifecycle.learn_task(method, task, f"task {number}", Checkpoint.load(before), layout.checkpoint(number))

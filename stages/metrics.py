@@ -1,0 +1,26 @@
+"""Work out accuracy, forgetting and SCR."""
+
+from keepsight.data.catalogue import Catalogue
+from keepsight.layout import Layout
+from keepsight.params import Params
+from keepsight.scenarios import step
+from stages.running import run
+
+
+def metrics(layout: Layout, params: Params) -> None:
+    stamped = {
+        "image_size": params.image_size,
+        "precision": params.precision,
+        "shots": params.shots,
+        "test_shots": params.test_shots,
+        "upstream_budget": params.upstream_budget,
+        "sample_seed": params.sample_seed,
+        "scored_on": params.scored_on,
+        "seed": params.seed,
+    }
+    left_out = [name for name in Catalogue(layout.pipeline).pool(params.pool) if name not in params.datasets]
+    step(params.scenario, "metrics").write(layout, len(params.tasks), stamped, left_out)
+
+
+if __name__ == "__main__":
+    run(metrics)
