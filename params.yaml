@@ -14,9 +14,10 @@ upstream: [clipart-clothing, clipart-animals, clipart-objects]
 # With dfa-cil, the results name the sets of that protocol's pool that were left out.
 pool: null
 
-# Images a class, and scored images per upstream set; null takes all.
+# Training and scored images a class; null takes all.
 shots: 16
 test_shots: 15
+# Scored images per upstream set, in place of test_shots.
 upstream_budget: null
 sample_seed: 0
 # test, or validation while you choose settings.

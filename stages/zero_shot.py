@@ -12,7 +12,8 @@ from stages.running import run
 def zero_shot(layout: Layout, params: Params, dataset: str, role: str) -> None:
     shards = Shards(layout.shards(dataset))
     if role == "upstream":
-        chosen = scored_images(shards, params.test_shots, params.upstream_budget, "test", params.sample_seed)
+        shots = None if params.upstream_budget else params.test_shots
+        chosen = scored_images(shards, shots, params.upstream_budget, "test", params.sample_seed)
     else:
         chosen = scored_images(shards, params.test_shots, None, params.scored_on, params.sample_seed)
     backbone = Backbone(layout.backbone, params.image_size, params.precision)

@@ -18,7 +18,7 @@ def update(path: Path, values: Mapping[str, Any]) -> None:
         if key not in document or document[key] != value:
             document[key] = _inline(value) if isinstance(value, list) else value
     writer = YAML()
-    writer.width = 110
+    writer.width = 10**6  # it would otherwise break a line inside a task
     writer.representer.add_representer(
         type(None), lambda self, _: self.represent_scalar("tag:yaml.org,2002:null", "null")
     )
