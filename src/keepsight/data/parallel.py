@@ -10,6 +10,7 @@ from keepsight.progress import track
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+_NOT_WORTH_SPAWNING = 2  # jobs, as in a small dataset with two splits
 
 
 def cores() -> int:
@@ -20,7 +21,7 @@ def cores() -> int:
 def run_jobs(work: Callable[[Job], Result], jobs: Sequence[Job], title: str) -> Iterator[Result]:
     """Results in the order of the jobs. Workers are spawned, so jobs hold plain values."""
     workers = min(cores(), len(jobs))
-    if workers < 2:
+    if workers < 2 or len(jobs) <= _NOT_WORTH_SPAWNING:
         yield from track(map(work, jobs), title, len(jobs))
         return
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:

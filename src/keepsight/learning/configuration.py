@@ -97,10 +97,10 @@ def _blame(place: str) -> Iterator[None]:
     """Turn gin's long messages into one line that names the place."""
     try:
         yield
-    except SyntaxError as error:
-        line = f" in line {error.lineno}" if place.endswith(".gin") else ""
+    except (SyntaxError, tokenize.TokenError) as error:
+        line = f" in line {error.lineno}" if place.endswith(".gin") and isinstance(error, SyntaxError) else ""
         raise KeepsightError(
             f"{place} cannot be read{line}. Write values as in Python: 0.001, True, None, 'text in quotes'."
         ) from error
-    except (ValueError, TypeError, ImportError, OSError, tokenize.TokenError) as error:
+    except (ValueError, TypeError, ImportError, OSError) as error:
         raise KeepsightError(f"{place}: {str(error).strip().splitlines()[0]}") from error

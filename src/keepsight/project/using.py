@@ -91,7 +91,7 @@ def _choose_datasets(values: dict[str, Any], choice: Choice, catalogue: Catalogu
 
 def _setting(binding: str) -> str:
     """A later binding of a setting replaces the earlier one."""
-    return str(binding).partition("=")[0].strip()
+    return str(binding).partition("=")[0].strip().rpartition(".")[2]
 
 
 def _describe(params: Params) -> str:

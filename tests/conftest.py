@@ -1,0 +1,62 @@
+"""Tiny models and datasets that go down the real path. No test needs the network."""
+
+import os
+
+os.environ.update(ACCELERATE_USE_CPU="true", OMP_NUM_THREADS="1", DVC_NO_ANALYTICS="1", TOKENIZERS_PARALLELISM="false")
+
+import pytest
+from hypothesis import settings
+
+import tiny
+from keepsight.backbones.fetch import save_backbone
+from keepsight.backbones.names import Source
+from keepsight.project.creating import create
+from projects import Project
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def clip_source(tmp_path_factory):
+    return tiny.save_clip(tmp_path_factory.mktemp("source") / "tiny-clip")
+
+
+@pytest.fixture(scope="session")
+def clip(tmp_path_factory, clip_source):
+    """The backbone stage's output for a tiny model of CLIP's architecture."""
+    out = tmp_path_factory.mktemp("clip")
+    save_backbone("tiny-clip", Source("open_clip", f"local-dir:{clip_source}"), out)
+    return out
+
+
+@pytest.fixture(scope="session")
+def stitched_parts(tmp_path_factory):
+    return tiny.save_vit(tmp_path_factory.mktemp("vit")), tiny.save_bert(tmp_path_factory.mktemp("bert"))
+
+
+@pytest.fixture(scope="session")
+def stitched(tmp_path_factory, stitched_parts):
+    out = tmp_path_factory.mktemp("stitched")
+    save_backbone("tiny-stitched", Source("stitched", *map(str, stitched_parts)), out)
+    return out
+
+
+@pytest.fixture(params=["clip", "stitched"])
+def either(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def pristine(tmp_path_factory):
+    root = tmp_path_factory.mktemp("pristine") / "project"
+    create(root)
+    return Project(root)
+
+
+@pytest.fixture
+def project(pristine, tmp_path, monkeypatch):
+    """A new project, as the working directory."""
+    copy = pristine.copy(tmp_path / "project")
+    monkeypatch.chdir(copy.root)
+    return copy

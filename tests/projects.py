@@ -1,0 +1,76 @@
+"""A project under test: its commands, and its pipeline under DVC."""
+
+import contextlib
+import io
+import json
+import shutil
+from unittest import mock
+
+from dvc.exceptions import ReproductionError
+from dvc.repo import Repo
+from dvc.stage.exceptions import StageCmdFailedError
+
+import forking
+import tiny
+from keepsight import cli
+from keepsight.errors import KeepsightError
+from keepsight.layout import Layout
+from keepsight.params import load
+from keepsight.project import params_file
+
+
+class Project:
+    def __init__(self, root):
+        self.root, self.layout = root, Layout(root)
+
+    def copy(self, root):
+        shutil.copytree(self.root, root)
+        return Project(root)
+
+    def keepsight(self, *arguments):
+        """Run a command, and return what it printed. A KeepsightError comes through."""
+        with contextlib.chdir(self.root), contextlib.redirect_stdout(io.StringIO()) as printed:
+            cli.app([str(argument) for argument in arguments], standalone_mode=False)
+        return printed.getvalue()
+
+    def add(self, name, classes, **counts):
+        source = tiny.write(self.root.parent / f"source-{name}", tiny.files(classes, **counts))
+        return self.keepsight("add", name, source)
+
+    @property
+    def params(self):
+        return load(self.layout.params)
+
+    def set(self, **values):
+        params_file.update(self.layout.params, values)
+
+    def edit(self, name, old, new):
+        text = (self.root / name).read_text()
+        assert old in text
+        (self.root / name).write_text(text.replace(old, new))
+
+    def repro(self, watch=None, **options):
+        """`dvc repro`. Returns the commands that ran, as 'train 2'. `watch` sees each one's process."""
+        ran = []
+
+        def run(executable, command, **_):
+            ran.append(" ".join(command.removeprefix("python -m stages.").split()[:2]))
+            process = forking.start(command, self.root)
+            if watch:
+                watch(ran[-1], process)
+            process.join()
+            if process.exitcode:
+                raise StageCmdFailedError(command, process.exitcode)
+
+        with contextlib.chdir(self.root), mock.patch("dvc.stage.run._run", run), Repo() as repo:
+            try:
+                repo.reproduce(**options)
+            except ReproductionError as error:
+                raise KeepsightError(f"{ran}: {(self.root / 'stderr.log').read_text()}") from error
+        return ran
+
+    def result(self, name):
+        return json.loads((self.layout.results / name).read_text())
+
+    def outputs(self):
+        return tiny.contents(self.layout.work) | tiny.contents(self.layout.results)

@@ -1,0 +1,37 @@
+"""Take files through `add`'s reading and checking, without a project."""
+
+import itertools
+import zipfile
+
+import tiny
+from keepsight.data import store
+from keepsight.data.ingest import Choices, ingest
+from keepsight.data.sharding import write_shards
+from keepsight.data.sources import detection
+
+_numbers = itertools.count()
+
+
+class Stored:
+    def __init__(self, tmp_path, files, target="", label_column=None, **choices):
+        home = tmp_path / f"case-{next(_numbers)}"
+        self.source, self.folder = tiny.write(home / "source", files), home / "stored"
+        findings = ingest(detection.read(self.source / target, home, label_column), Choices(**choices), self.folder)
+        self.card, self.notes = findings.card, "\n".join(findings.notes)
+
+    def images(self):
+        """(split, class name, bytes) of every image, sorted."""
+        return sorted(
+            (split, self.card.classes[sample.label], zipfile.ZipFile(self.folder / f"{split}.zip").read(sample.member))
+            for split in self.card.counts
+            for sample in store.read_samples(self.folder, split)
+        )
+
+    def shard(self):
+        write_shards(self.folder, self.folder.with_name("shards"))
+        return self.folder.with_name("shards")
+
+
+def expected(files):
+    """What `Stored.images` should give for files named split/class/file."""
+    return sorted((*name.split("/")[:2], data) for name, data in files.items())

@@ -1,0 +1,170 @@
+import json
+import shutil
+
+import open_clip
+import pytest
+import torch
+import transformers
+from PIL import Image
+
+import tiny
+from keepsight.backbones import device, fetch, stitched
+from keepsight.backbones.backbone import Backbone
+from keepsight.backbones.names import FALLBACK, Source, display_name, resolve
+from keepsight.backbones.seams import feed_forwards
+from keepsight.data.images import Blob
+from keepsight.errors import KeepsightError
+from keepsight.learning import configuration
+from workspace import REPOSITORY
+
+PROMPTS = ["a photo of a cat.", "fox", "a picture of a very small ant, and of a bee!"]
+CATALOGUE = REPOSITORY / "pipeline" / "backbones.yaml"
+
+
+@pytest.fixture
+def photos(tmp_path):
+    for name in tiny.CLASSES:
+        tiny.picture(name, 0).resize((57, 41)).save(tmp_path / f"{name}.png")
+    return sorted(tmp_path.glob("*.png"))
+
+
+@pytest.mark.parametrize("method", ["zero-shot", "dfa-moe", "moe-adapters"])
+@pytest.mark.parametrize("architecture", ["clip", "stitched"])
+@torch.no_grad()
+def test_with_fresh_adapters_both_towers_match_open_clip(architecture, method, photos, clip_source, request):
+    folder = request.getfixturevalue(architecture)
+    name = f"local-dir:{clip_source if architecture == 'clip' else folder}"
+    reference, _, preprocess = open_clip.create_model_and_transforms(name)
+    reference.eval()
+    backbone = Backbone(folder)
+    configuration.build(configuration.resolve(REPOSITORY / "gin", method)).attach(backbone)
+
+    images = reference.encode_image(torch.stack([preprocess(Image.open(path)) for path in photos]))
+    torch.testing.assert_close(backbone.encode_images([Blob(path) for path in photos]), images, atol=1e-5, rtol=0)
+    texts = reference.encode_text(open_clip.get_tokenizer(name)(PROMPTS))  # padded to 77 tokens
+    torch.testing.assert_close(backbone.encode_prompts(PROMPTS), texts, atol=1e-5, rtol=0)
+
+
+@torch.no_grad()
+def test_the_stitched_image_tower_is_the_transformers_vit(stitched, stitched_parts):
+    backbone = Backbone(stitched)
+    pixels = torch.randint(256, (3, 3, tiny.SIZE, tiny.SIZE), dtype=torch.uint8)
+    vit = transformers.ViTForImageClassification.from_pretrained(stitched_parts[0]).vit
+    expected = vit(pixels / 127.5 - 1).last_hidden_state[:, 0]
+    torch.testing.assert_close(backbone.encode_pixels(pixels), expected, atol=1e-5, rtol=0)
+    assert backbone.info.logit_scale == pytest.approx(30)
+
+
+def test_the_stitching_ridge_is_at_its_optimum():
+    torch.manual_seed(0)
+    x, y = torch.randn(40, 5), torch.randn(40, 3)
+    weights = stitched.ridge(x, y)
+    gradient = x.T @ (x @ weights - y) + 0.1 * x.square().sum(0).mean() * weights
+    assert gradient.abs().max() < 1e-4
+
+
+def test_a_saved_backbone_needs_nothing_outside_its_folder(stitched, tmp_path):
+    moved = shutil.copytree(stitched, tmp_path / "moved")
+    config = json.loads((moved / "open_clip_config.json").read_text())
+    config["model_cfg"]["text_cfg"] |= {"hf_model_name": str(tmp_path / "gone"), "hf_tokenizer_name": "gone"}
+    (moved / "open_clip_config.json").write_text(json.dumps(config))
+    assert torch.equal(Backbone(moved).encode_prompts(PROMPTS), Backbone(stitched).encode_prompts(PROMPTS))
+
+
+@torch.no_grad()
+def test_a_parallel_branch_reads_h_and_adds_to_the_blocks_output(clip):
+    block = Backbone(clip).model.visual.transformer.resblocks[0]
+    x = torch.randn(2, 5, 32)
+    h = x + block.attn(block.ln_1(x))
+    expected = h + block.mlp(block.ln_2(h)) + h.square()
+    feed_forwards(block)[0].add_parallel(torch.square)
+    torch.testing.assert_close(block(x), expected)
+
+
+@torch.no_grad()
+def test_in_bert_the_branch_is_added_before_the_layer_norm(stitched):
+    layer = Backbone(stitched).model.text.transformer.encoder.layer[0]
+    h = torch.randn(2, 5, 16)
+    expected = layer.output.LayerNorm(h + layer.output.dense(layer.intermediate(h)) + h.square())
+    feed_forwards(layer)[0].add_parallel(torch.square)
+    torch.testing.assert_close(layer.feed_forward_chunk(h), expected)
+
+
+def test_a_tower_without_blocks_is_refused():
+    with pytest.raises(KeepsightError, match="Choose a ViT backbone"):
+        feed_forwards(open_clip.modified_resnet.ModifiedResNet((1, 1, 1, 1), 8, 1, 32, 8))
+
+
+def test_another_image_size_works_if_the_patches_fit(either, photos):
+    backbone = Backbone(either, image_size=16)
+    assert backbone.pixels([Blob(photos[0])]).shape == (1, 3, 16, 16)
+    assert backbone.encode_images([Blob(photos[0])]).shape == (1, backbone.info.embed_dim)
+    with pytest.raises(KeepsightError, match=r"not a multiple .* Use 24"):
+        Backbone(either, image_size=25)
+
+
+def test_bfloat16_is_close_to_float32_but_not_the_same(either, photos):
+    blobs = [Blob(path) for path in photos]
+    exact, quick = (Backbone(either, precision=kind).encode_images(blobs) for kind in ("float32", "bfloat16"))
+    assert not torch.equal(exact, quick)
+    assert torch.cosine_similarity(exact, quick).min() > 0.999
+
+
+@pytest.mark.parametrize(("features", "precision"), [({"avx2": True}, "float32"), ({"avx512_bf16": True}, "bfloat16")])
+def test_bfloat16_only_where_it_is_native(monkeypatch, features, precision):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
+    assert device.native_precision() == precision
+
+
+@pytest.mark.parametrize("name", ["clip-vit-b16", "clip-vit-b32", "laion400m-vit-b16"])
+def test_catalogue_backbones_have_their_weights_activation_and_patch_size(name):
+    source = resolve(name, CATALOGUE)
+    fetch.check_open_clip_name(source)
+    assert open_clip.get_model_config(source.model)["vision_cfg"]["patch_size"] == source.patch_size
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("ViT-B-16:openai", "Set the backbone to ViT-B-16-quickgelu:openai"),
+        ("ViT-B-16:opnai", "Did you mean 'openai'"),
+        ("ViT-X-16:openai", "Unknown open_clip architecture"),
+        ("clip-vit-b-16", "Did you mean 'clip-vit-b16'"),
+        ("local-dir:nowhere", "has no open_clip_config.json"),
+    ],
+)
+def test_a_wrong_backbone_name_says_what_to_change(name, message):
+    with pytest.raises(KeepsightError, match=message):
+        fetch.check_open_clip_name(resolve(name, CATALOGUE))
+
+
+def test_refused_weights_stop_the_stage_and_name_the_alternative(monkeypatch, tmp_path):
+    def refuse(*_):
+        raise FileNotFoundError("404")
+
+    monkeypatch.setattr(open_clip, "download_pretrained", refuse)
+    with pytest.raises(fetch.WeightsUnavailableError, match=FALLBACK):
+        fetch.save_backbone("clip-vit-b16", resolve("clip-vit-b16", CATALOGUE), tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+@torch.no_grad()
+def test_a_model_named_by_architecture_and_tag_is_saved_with_its_preprocessing(monkeypatch, clip_source, tmp_path):
+    tag = {"file": str(clip_source / "open_clip_model.safetensors"), "quick_gelu": True, "mean": (0.1, 0.2, 0.3)}
+    monkeypatch.setitem(open_clip.factory._MODEL_CONFIGS, "Tiny", tiny.CLIP_CONFIG)
+    monkeypatch.setitem(open_clip.pretrained._PRETRAINED, "Tiny", {"tag": tag})
+    fetch.save_backbone("Tiny:tag", resolve("Tiny:tag", CATALOGUE), tmp_path)
+    backbone = Backbone(tmp_path)
+    assert list(backbone.model.visual.preprocess_cfg["mean"]) == [0.1, 0.2, 0.3]
+    expected = open_clip.create_model("Tiny", "tag").eval().encode_text(open_clip.tokenize(PROMPTS))
+    torch.testing.assert_close(backbone.encode_prompts(PROMPTS), expected, atol=1e-5, rtol=0)
+
+
+def test_a_folder_without_weights_never_runs_with_random_ones(clip_source, tmp_path):
+    shutil.copy(clip_source / "open_clip_config.json", tmp_path)
+    with pytest.raises(KeepsightError, match="cannot load"):
+        fetch.save_backbone("x", Source("open_clip", f"local-dir:{tmp_path}"), tmp_path / "out")
+
+
+def test_results_hold_no_path_of_this_machine():
+    assert display_name("local-dir:/home/me/models/mine/") == "local-dir:mine"

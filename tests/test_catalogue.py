@@ -1,0 +1,186 @@
+"""`keepsight add`, and the papers' datasets from a hub on loopback."""
+
+import functools
+import types
+from unittest import mock
+
+import huggingface_hub
+import open_clip
+import pytest
+import torch
+from clip_benchmark import webdataset_builder
+from clip_benchmark.datasets.builder import build_wds_dataset
+from clip_benchmark.metrics import zeroshot_classification
+
+import tiny
+from hub_server import REVISION, Hub
+from keepsight.data.catalogue import Catalogue
+from keepsight.data.features import Features
+from keepsight.data.sources import hub as hub_source
+from keepsight.data.store import Card
+from keepsight.errors import KeepsightError
+from keepsight.layout import Layout
+from keepsight.params import Params, chain
+from keepsight.project import pinned
+from stages import zero_shot
+from storing import Stored
+from workspace import REPOSITORY
+
+CATALOGUE = Catalogue(REPOSITORY / "pipeline")
+SPELLINGS = (
+    "FGVCAircraft Caltech101 CIFAR100 DescribableTextures EuroSAT OxfordFlowers Food101 MNIST OxfordPets StanfordCars "
+    "SUN397 Country211 SST2 HatefulMemes GTSRB RESISC45 FER2013 UCF101 CIFAR10 STL10 VOC2007 ImageNetR KittiDistance "
+    "PCam CLEVRCount"
+)
+TEMPLATES = ["a photo of a {c}.", "a sketch of the {c}"]
+
+
+class Pictures(list):
+    classes, templates = tiny.CLASSES[::-1], TEMPLATES
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    """What `clip_benchmark_export_wds` writes."""
+    folder = tmp_path_factory.mktemp("exported")
+    in_this_process = types.SimpleNamespace(DataLoader=lambda dataset, **_: dataset)
+    for split, numbers in (("train", range(4)), ("test", range(4, 7))):
+        pictures = Pictures(
+            (tiny.encoded(tiny.picture(name, n), "WEBP"), label)
+            for n in numbers
+            for label, name in enumerate(Pictures.classes)
+        )
+        with (
+            mock.patch.object(webdataset_builder, "build_dataset", return_value=pictures),
+            mock.patch.object(torch.utils, "data", in_this_process),
+            mock.patch("sys.argv", ["export", "-d", "any", "-s", split, "-o", str(folder), "--max-count", "10"]),
+        ):
+            webdataset_builder.main()
+    return folder
+
+
+@pytest.fixture
+def hub(exported, tmp_path, monkeypatch):
+    with Hub() as server:
+        server.repositories = {known.hub: tiny.contents(exported) for known in CATALOGUE.datasets.values() if known.hub}
+        on_loopback = functools.partial(
+            huggingface_hub.snapshot_download,
+            endpoint=server.url,
+            cache_dir=tmp_path / "hub",
+            token=False,
+            max_workers=1,
+        )
+        monkeypatch.setattr(hub_source, "snapshot_download", on_loopback)
+        yield server
+        server.shutdown()
+
+
+def test_every_spelling_and_index_of_the_dfa_moe_code_is_known():
+    by_spelling = [CATALOGUE.find(spelling) for spelling in SPELLINGS.split()]
+    assert [known.index for known in by_spelling] == list(range(25))
+    assert by_spelling == [CATALOGUE.find(str(index)) for index in range(25)]
+    assert [CATALOGUE.canonical(name) for name in ("CUB-200", "ObjectNet", "DomainNet", "Mine")] == [
+        *("cub200", "objectnet", "domainnet", "Mine")
+    ]
+
+
+def test_a_download_brings_its_names_templates_and_revision(project, hub):
+    printed = project.keepsight("add", "EuroSAT")
+    card = Card.load(project.layout.data / "eurosat")
+    assert card.origin == f"clip-benchmark/wds_vtab-eurosat at revision {REVISION}, its own split"
+    assert (card.classes, card.templates) == (list(Pictures.classes), ["a photo of a {}.", "a sketch of the {}"])
+    assert "train: 24 images (4 a class)\ntest: 18 images (3 a class)" in printed
+    assert pinned.folder_hash(project.layout.data) in (project.root / "data.dvc").read_text()
+    assert "24 train / 18 test" in next(
+        line for line in project.keepsight("datasets").splitlines() if "eurosat" in line
+    )
+
+
+def test_a_broken_download_continues_where_it_stopped(project, hub):
+    hub.refused = {"train/2.tar"}
+    with pytest.raises(KeepsightError, match="Run the command again"):
+        project.keepsight("add", "mnist")
+    assert not (project.layout.data / "mnist").exists()
+    before, hub.served, hub.refused = hub.served, [], set()
+    project.keepsight("add", "mnist")
+    assert before
+    assert "train/2.tar" in hub.served
+    assert not set(before) & set(hub.served)
+
+
+def test_an_upstream_set_needs_no_training_images(project, hub):
+    project.keepsight("add", "pcam", "--test-only")
+    assert list(Card.load(project.layout.data / "pcam").counts) == ["test"]
+    assert not [name for name in hub.served if name.startswith("train")]
+
+
+def test_a_set_that_is_all_test_images_gets_a_split(project, hub):
+    files = hub.repositories["clip-benchmark/wds_imagenet-r"]
+    hub.repositories["clip-benchmark/wds_imagenet-r"] = {k: v for k, v in files.items() if not k.startswith("train")}
+    assert "split 80% / 20%" in project.keepsight("add", "ImageNetR")
+
+
+def test_a_local_copy_gets_the_catalogues_names_and_template(project):
+    project.add("4", ["AnnualCrop", "SeaLake", "Forest"])
+    card = Card.load(project.layout.data / "eurosat")
+    assert card.classes == ["Annual Crop Land", "Forest", "Sea or Lake"]
+    assert card.templates == ["a centered satellite photo of {}."]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["UCF101"], "has no download: fetch UCF-101-midframes.*keepsight add ucf101 FOLDER"),
+        (["eurosatt"], "Did you mean 'eurosat'"),
+        (["../up", "."], "a dataset name has"),
+        (["Fashion-MNIST", "."], "data/fashion-mnist exists"),
+    ],
+)
+def test_add_refuses_with_advice(project, arguments, message):
+    with pytest.raises(KeepsightError, match=message):
+        project.keepsight("add", *arguments)
+
+
+@pytest.mark.parametrize("fault", ["a broken image", "a full disk"])
+def test_a_failed_add_leaves_the_project_as_it_was(project, tmp_path, monkeypatch, fault):
+    source = tiny.write(tmp_path / "source", tiny.files())
+    if fault == "a broken image":
+        (source / "train/ant/0.png").write_bytes(b"x")
+    else:
+        monkeypatch.setattr(pinned, "pin", mock.Mock(side_effect=KeepsightError("No space left on device")))
+    before = tiny.contents(project.layout.data), (project.root / "data.dvc").read_text()
+    with pytest.raises(KeepsightError, match=r"cannot be read|No space"):
+        project.keepsight("add", "fashion-mnist", source, "--replace")
+    assert (tiny.contents(project.layout.data), (project.root / "data.dvc").read_text()) == before
+
+
+def test_the_baseline_stage_scores_as_clip_benchmark_does(exported, clip, clip_source, tmp_path):
+    layout = Layout(tmp_path / "project")
+    tiny.write(layout.shards("set"), tiny.contents(Stored(tmp_path, tiny.contents(exported)).shard()))
+    tiny.write(layout.backbone, tiny.contents(clip))
+    zero_shot.zero_shot(layout, Params(downstream="other", tasks=chain(1)), "set", "upstream")
+    ours = Features.load(layout.zero_shot("set"))
+
+    model, _, preprocess = open_clip.create_model_and_transforms(f"local-dir:{clip_source}")
+    dataset = build_wds_dataset("set", preprocess, data_dir=str(exported))
+    classifier = zeroshot_classification.zero_shot_classifier(
+        model.eval(), open_clip.tokenize, dataset.classes, dataset.templates, "cpu", amp=False
+    )
+    logits, labels = zeroshot_classification.run_classification(
+        model, classifier, torch.utils.data.DataLoader(dataset, 64), "cpu", amp=False
+    )
+    cosines = torch.nn.functional.normalize(torch.tensor(ours.images)) @ torch.tensor(ours.texts).T
+    torch.testing.assert_close(100 * cosines, logits[labels.argsort(stable=True)], atol=1e-3, rtol=0)
+
+
+def test_a_preset_runs_whole_against_the_hub_and_names_what_was_left_out(project, hub, clip_source):
+    kept = ["cars", "sst2", "kitti-distance"]
+    left_out = [name for name in CATALOGUE.pool("dfa-cil") if name not in (*kept, "fer2013")]
+    project.keepsight("use", "fer2013", "--backbone", f"local-dir:{clip_source}", "--without", ",".join(left_out))
+    for name in ("fer2013", *kept):
+        project.keepsight("add", name)
+    project.repro()
+    summary, stamp = project.result("summary.json"), project.result("details.json")["stamp"]
+    assert summary["scr_low"] is not None
+    assert any("Left out" in note and "ucf101" in note and "cars" not in note for note in summary["notes"])
+    assert all(REVISION in dataset["origin"] for dataset in stamp["datasets"].values())

@@ -1,0 +1,237 @@
+"""`init`, `use`, `make run`'s own steps, and params.yaml as people edit it."""
+
+import shutil
+import subprocess
+import sys
+import tomllib
+import zipfile
+
+import pytest
+import yaml
+from dvc.repo import Repo
+
+import tiny
+from keepsight.backbones import fetch
+from keepsight.data.catalogue import Catalogue
+from keepsight.errors import KeepsightError
+from keepsight.layout import Layout
+from keepsight.params import chain, validate
+from keepsight.project import creating, first_run, pinned, presets
+from keepsight.project.tools import git
+from stages import check
+from workspace import REPOSITORY
+
+PRESETS = presets.read_presets(Layout(REPOSITORY))
+
+
+def test_a_new_project_is_committed_and_holds_the_starter(pristine):
+    assert git(pristine.root, "status", "--porcelain") == ""
+    assert (pristine.root / "src/keepsight/report/page.html").is_file()
+    assert pristine.params.downstream == "fashion-mnist"
+    assert pinned.folder_hash(pristine.layout.data) in (pristine.root / "data.dvc").read_text()
+    assert not (pristine.root / "dvc.lock").exists()
+    assert "dvc.lock" not in (pristine.root / ".gitignore").read_text()
+
+
+def test_init_leaves_a_used_folder_alone(tmp_path):
+    (tmp_path / "mine.txt").write_text("mine")
+    with pytest.raises(KeepsightError, match="is not empty"):
+        creating.create(tmp_path)
+    assert tiny.contents(tmp_path) == {"mine.txt": b"mine"}
+
+
+def test_the_wheel_carries_what_init_copies(tmp_path):
+    included = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]["wheel"]
+    assert set(included["force-include"]) == set(creating.TEMPLATE)
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=REPOSITORY, check=True
+    )
+    names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
+    assert {"keepsight/report/page.html", "keepsight/_template/starter/data/fashion-mnist/train.zip"} <= set(names)
+
+
+def test_the_starter_data_is_small():
+    assert sum(map(len, tiny.contents(REPOSITORY / "starter").values())) < 5e6
+
+
+def test_a_fresh_clone_gets_the_starter_data(project):
+    shutil.rmtree(project.layout.data)
+    shutil.rmtree(project.root / ".dvc/cache")
+    pinned.put_in_place(project.layout)
+    assert tiny.contents(project.layout.data) == tiny.contents(REPOSITORY / "starter/data")
+    assert git(project.root, "status", "--porcelain") == ""
+
+
+@pytest.mark.parametrize(
+    ("lost", "message"), [("", "pins data that is not here"), ("mine", "is not what data.dvc pins")]
+)
+def test_nothing_goes_on_while_pinned_data_is_missing(project, lost, message):
+    project.add("mine", ["a", "b"])
+    pin = (project.root / "data.dvc").read_text()
+    shutil.rmtree(project.layout.data / lost)
+    shutil.rmtree(project.root / ".dvc/cache")
+    with pytest.raises(KeepsightError, match=message):
+        project.add("more", ["c", "d"])
+    assert (project.root / "data.dvc").read_text() == pin
+
+
+@pytest.mark.parametrize(("refused", "backbone"), [([], None), (["clip-vit-b16"], "stitched-vit-b16")])
+def test_make_run_swaps_the_backbone_only_when_refused_and_says_so(project, monkeypatch, capsys, refused, backbone):
+    def download(name, source):
+        if name in refused:
+            raise fetch.WeightsUnavailableError(name)
+
+    monkeypatch.setattr(fetch, "download", download)
+    assert first_run.fit_to_machine(project.layout, project.params).get("backbone") == backbone
+    assert ("stitched-vit-b16" in capsys.readouterr().out) == bool(backbone)
+
+
+def test_use_writes_the_choice_keeps_the_comments_and_runs_nothing(project):
+    comments = [line for line in project.layout.params.read_text().splitlines() if line.startswith("#")]
+    project.keepsight(
+        *("use", "--method", "MoE-Adapters", "--tasks", 3, "--base", 4, "--shots", 0, "--seed", 7),
+        *("--upstream", "clipart-animals, clipart-objects", "--order", "shuffled", "--bind", "MoeAdapters.lr = 1e-4"),
+    )
+    params = project.params
+    assert (params.method, params.base, params.shots, params.seed, params.order) == (
+        "moe-adapters",
+        4,
+        None,
+        7,
+        "shuffled",
+    )
+    assert params.model_dump()["tasks"] == chain(3)
+    assert params.upstream == ["clipart-animals", "clipart-objects"]
+    assert [line for line in project.layout.params.read_text().splitlines() if line.startswith("#")] == comments
+    assert not project.layout.work.exists()
+
+
+def test_a_binding_replaces_an_earlier_one_and_goes_with_its_method(project):
+    project.keepsight("use", "--bind", "lr_e2 = 1e-3", "--bind", "rank = 4")
+    project.keepsight("use", "--bind", "DfaMoe.lr_e2=2e-3")
+    assert project.params.bindings == ["DfaMoe.lr_e2=2e-3", "rank = 4"]
+    assert "Dropped the bindings of dfa-moe" in project.keepsight("use", "--method", "finetune")
+    assert project.params.bindings == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["startr"], "Did you mean 'starter'"),
+        (["--method", "dfamoe"], "Did you mean 'dfa-moe'"),
+        (["--tuning", "tiny"], "Choose from: paper, small"),
+        (["--downstream", "fashion"], "Did you mean 'fashion-mnist'"),
+        (["--downstream", "clipart-animals"], "can only be upstream"),
+        (["--upstream", "fashion-mnist"], "fashion-mnist only once"),
+        (["--upstream", "a;rm -rf"], "a dataset name has"),
+        (["--without", "mnist"], "not among the upstream sets"),
+        (["--tasks", "11"], "10 classes cannot be split into 11 tasks"),
+        (["--image-size", "100"], "multiple of 16"),
+        (["--backbone", "ViT-B-32:openai"], "QuickGELU"),
+        (["--precision", "half"], "`precision` cannot be 'half'"),
+        (["--bind", "lr_e2"], "must have the form"),
+        (["--bind", "lr_e22 = 1"], "Did you mean 'lr_e2'"),
+        (["--bind", "lr_e2 = fast"], "Write values as in Python"),
+        (["--bind", "lr_e2 = 0,001"], "Write values as in Python"),
+        (["--bind", "prompt_template = 'a {}"], "Write values as in Python"),
+        (["--bind", "lr_e2 = -1"], "DfaMoe.lr_e2 = -1: Input should be greater"),
+        (["--bind", "epochs_a = 1.5"], "DfaMoe.epochs_a = 1.5: Input should be a valid integer"),
+        (["--bind", "feature_queue = 'False'"], "valid boolean"),
+        (["--bind", "prompt_template = 'a photo'"], "needs {} where the class name goes"),
+        (["--bind", "e2_top_k = 3"], "cannot exceed num_task_experts"),
+        (["--bind", "Finetune.lr = 1"], "which DfaMoe does not use"),
+    ],
+)
+def test_a_wrong_choice_gives_one_line_and_changes_nothing(project, arguments, message):
+    before = project.layout.params.read_bytes()
+    with pytest.raises(KeepsightError) as refusal:
+        project.keepsight("use", *arguments)
+    assert message in str(refusal.value)
+    assert "\n" not in str(refusal.value)
+    assert project.layout.params.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("DfaMoe.lr_e1 =", "DfaMoe.lr_e9 =", "gin/dfa-moe.gin: .*lr_e9"),
+        ("DfaMoe.rank = 10", "DfaMoe.rank 10", r"gin/dfa-moe.gin cannot be read in line \d+"),
+        ("DfaMoe.rank = 10", "rank = 10", "rank"),
+        ("METHOD = @DfaMoe", "", "METHOD = @YourClass"),
+        ("methods.dfa_moe", "methods.dfa", "No module named"),
+    ],
+)
+def test_a_mistake_in_a_gin_file_gives_one_line(project, old, new, message):
+    project.edit("gin/dfa-moe.gin", old, new)
+    with pytest.raises(KeepsightError, match=rf"^[^\n]*{message}[^\n]*$"):
+        project.keepsight("use")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "key", "value"),
+    [
+        ("beta: 1.0", "beta: 1e-3", "beta", 0.001),
+        ("beta: 1.0", "beta: '2'", "beta", 2),
+        ("\nshots: 16", "\nshots: 1e2", "shots", 100),
+        ("\nshots: 16", "\nshots:", "shots", None),
+        ("\n", "\r\n", "shots", 16),
+        ("# What runs", "\ufeff# What runs", "shots", 16),
+    ],
+)
+def test_hand_edited_params_mean_what_they_say(project, old, new, key, value):
+    project.edit("params.yaml", old, new)
+    assert getattr(project.params, key) == value
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("beta: 1.0", "beta: 1,5", "`beta` cannot be '1,5'"),
+        ("\nshots: 16", "\nshots: true", "`shots` cannot be True"),
+        ("\nshots: 16", "\nshot: 16", "Did you mean 'shots'"),
+        ("\nshots: 16", "", "lacks shots"),
+        ("\nseed: 0", "\nseed: 0\nseed: 1", r"line \d+, is not valid YAML: found duplicate key"),
+        ("\nseed: 0", "\n\tseed: 0", r"line \d+, is not valid YAML"),
+        ("bindings: []", "bindings: [{lr_e2: 1e-3}]", "list of texts"),
+        ("{id: 2, after: 1}", "{id: 2, after: 0}", "keepsight use --tasks N"),
+        ("downstream: fashion-mnist", "downstream: EuroSAT", "write eurosat for EuroSAT"),
+    ],
+)
+def test_hand_edited_params_that_are_wrong_name_the_cause(project, old, new, message):
+    project.edit("params.yaml", old, new)
+    with pytest.raises(KeepsightError, match=message):
+        check.check(project.layout, project.params)
+
+
+def test_the_22_protocol_presets_have_the_other_24_sets_upstream():
+    layout = Layout(REPOSITORY)
+    pool = Catalogue(layout.pipeline).pool("dfa-cil")
+    protocol = {name: validate(presets.preset_values(layout, name)) for name in PRESETS if name in pool}
+    assert set(pool) - set(protocol) == {"sst2", "hateful-memes", "pcam"}
+    assert all(sorted(params.datasets) == sorted(pool) and len(params.upstream) == 24 for params in protocol.values())
+    assert [len(protocol[name].tasks) for name in ("eurosat", "flowers102", "fer2013")] == [5, 17, 4]
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_every_preset_gives_a_valid_dvc_graph(scratch_project, name):
+    scratch_project.keepsight("use", name)
+    params = scratch_project.params
+    with Repo(str(scratch_project.root)) as repo:
+        stages = {stage.addressing.rpartition(":")[2] for stage in repo.index.graph}
+    assert {f"train@{len(params.tasks) - 1}", f"features@{params.downstream}"} <= stages
+    assert {f"zero_shot@{dataset}" for dataset in params.upstream} <= stages
+    if known := Catalogue(scratch_project.layout.pipeline).find(params.downstream):
+        assert len(params.tasks) <= (params.classes or known.classes) - max(params.base - 1, 0)
+
+
+@pytest.fixture(scope="module")
+def scratch_project(pristine, tmp_path_factory):
+    return pristine.copy(tmp_path_factory.mktemp("presets") / "project")
+
+
+def test_a_missing_dataset_says_how_to_get_it_or_leave_it_out(project):
+    assert "ucf101 is not in data/ yet: fetch UCF-101-midframes" in project.keepsight("use", "EuroSAT")
+    with pytest.raises(KeepsightError, match="For eurosat, run `keepsight add eurosat`"):
+        check.check(project.layout, project.params)
+    project.keepsight("use", "--without", "UCF101,13")
+    assert len(yaml.safe_load(project.layout.params.read_text())["upstream"]) == 22

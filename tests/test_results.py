@@ -1,0 +1,141 @@
+"""The files in results/, from a whole run."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+
+from keepsight.errors import KeepsightError
+from keepsight.metrics.scr_files import scr_from_files
+from keepsight.params import chain
+from keepsight.scenarios.class_incremental.predictions import Evaluation
+from keepsight.storage import read_json
+from stages import evaluate, similarity
+from workspace import Workspace
+
+
+@pytest.fixture(scope="module")
+def encoded(tmp_path_factory, clip):
+    return Workspace.create(tmp_path_factory.mktemp("encoded"), clip)
+
+
+@pytest.fixture(scope="module")
+def finished(encoded, tmp_path_factory):
+    bindings = ["epochs_b = 6", "lr_e2 = 0.03"]
+    workspace = encoded.copy(tmp_path_factory.mktemp("finished") / "w", bindings=bindings).plan().train()
+    workspace.summary = workspace.summarise(with_report=True)
+    return workspace
+
+
+def test_the_frozen_model_has_an_scr_of_exactly_zero(encoded, tmp_path):
+    workspace = encoded.copy(tmp_path / "w", method="zero-shot").plan().train()
+    summary = workspace.summarise()
+    assert [summary[key] for key in ("scr", "scr_low", "scr_mid", "scr_high", "zero_shot_change")] == [0] * 5
+    assert summary["intervals"]["scr"] == summary["intervals"]["gain_over_frozen"] == [0, 0]
+    baseline = read_json(workspace.layout.zero_shot("animals") / "baseline.json")
+    assert summary["last_accuracy"] == summary["frozen_last_accuracy"] == baseline["accuracy"]
+    assert set(workspace.details()["cost"].values()) == {0, workspace.details()["cost"]["stored_bytes"]}
+
+
+def test_the_summary_follows_from_the_kept_predictions(finished):
+    runs = [Evaluation.load(finished.layout.evaluation(task)) for task in (1, 2, 3)]
+    assert [sorted(run.downstream.ids) for run in runs] == [list(range(8 * task)) for task in (1, 2, 3)]
+    assert [run.downstream.method.max() < 2 * task for task, run in enumerate(runs, 1)] == [True] * 3
+    curve = [100 * np.mean(run.downstream.method == run.downstream.labels) for run in runs]
+    assert finished.summary["last_accuracy"] == pytest.approx(curve[-1])
+    assert finished.summary["avg_accuracy"] == pytest.approx(np.mean(curve))
+
+    changes = np.array(
+        [
+            [
+                100 * (np.mean(one.method == one.labels) - np.mean(one.frozen == one.labels))
+                for one in run.upstream.values()
+            ]
+            for run in runs
+        ]
+    )
+    risk = 1 - np.array(read_json(finished.layout.results / "similarity.json")["similarity_matrix"])
+    assert changes.any()
+    assert finished.summary["scr"] == pytest.approx(((risk * changes).sum(1) / risk.sum(1)).mean())
+
+
+def test_training_beats_the_frozen_model_on_its_first_task(finished):
+    details = finished.details()
+    assert details["accuracy"][0] >= 85 > details["frozen_accuracy"][0]
+
+
+def test_the_two_files_have_the_dfa_moe_form_and_give_the_summarys_scr(finished):
+    results = finished.layout.results
+    rows = [json.loads(line) for line in (results / "metrics.json").read_text().splitlines()]
+    assert [row["task"] for row in rows] == [-1, 0, 1, 2]
+    assert list(rows[0]["zs_pre"]) == list(rows[1]["zs"]) == ["near", "far", "other"]
+    assert scr_from_files(results / "metrics.json", results / "similarity.json").items() <= finished.summary.items()
+
+
+def test_cost_is_counted(finished):
+    cost = finished.details()["cost"]
+    assert cost["training_steps"] == 3 * 2 * (1 + 6)
+    assert cost["training_image_passes"] == 3 * 12 * (1 + 6 + 1)  # both stages, and the queue
+    assert cost["evaluation_image_passes"] == (8 + 16 + 24) + 3 * 36
+
+
+def test_beta_scales_the_distance(finished, tmp_path):
+    doubled = finished.copy(tmp_path / "w", beta=2)
+    doubled.run(similarity.similarity)
+    one, two = (read_json(w.layout.results / "similarity.json")["similarity_matrix"] for w in (finished, doubled))
+    np.testing.assert_allclose(np.square(one), two)
+
+
+def test_the_text_summary_names_the_backbone_and_the_frozen_accuracy(finished):
+    text = (finished.layout.results / "summary.txt").read_text()
+    assert text.startswith("dfa-moe on animals, 3 tasks (tiny-clip, 32 px, float32)")
+    assert re.search(
+        rf"Last accuracy +{finished.summary['last_accuracy']:.1f} +{finished.summary['frozen_last_accuracy']:.1f}", text
+    )
+    assert "near chance" in text
+
+
+@pytest.mark.parametrize(
+    ("values", "reason"),
+    [({"classes": 2, "tasks": chain(2)}, "two classes"), ({"upstream": []}, "no upstream dataset")],
+)
+def test_a_refused_scr_is_null_with_its_reason(encoded, tmp_path, values, reason):
+    summary = encoded.copy(tmp_path / "w", method="zero-shot", **values).plan().train().summarise(with_report=True)
+    assert summary["scr"] is summary["scr_high"] is None
+    assert "scr" not in summary["intervals"]
+    assert any(reason in note for note in summary["notes"])
+
+
+def test_class_names_stay_text(clip, tmp_path):
+    names = ("<script>alert(1)<", "=1+1", "{0} $x^$ {}", "猫")
+    workspace = Workspace.create(tmp_path, clip, names, upstream={}, method="zero-shot", tasks=chain(1))
+    summary = workspace.plan().train().summarise(with_report=True)
+    page = (workspace.layout.results / "report.html").read_text()
+    assert "<script" not in page
+    assert "&lt;script&gt;alert(1)&lt;, =1+1, {0} $x^$ {}, 猫" in page
+    assert not re.search(r'(src|href)="(?!data:)', page)
+    assert summary["forgetting"] is summary["bwt"] is None
+
+
+@pytest.mark.parametrize("name", ["checkpoints/task-3/state.safetensors", "shards/animals/test-000000.tar"])
+def test_a_truncated_file_is_named(finished, tmp_path, name):
+    workspace = finished.copy(tmp_path / "w")
+    path = workspace.layout.work / name
+    path.write_bytes(path.read_bytes()[:-600])
+    with pytest.raises(KeepsightError, match=f"{path.name} is cut short"):
+        workspace.run(evaluate.evaluate, 3)
+
+
+def test_a_later_format_is_refused(finished, tmp_path):
+    workspace = finished.copy(tmp_path / "w")
+    path = workspace.layout.checkpoint(3) / "checkpoint.json"
+    path.write_text(path.read_text().replace('"version": 1', '"version": 99'))
+    with pytest.raises(KeepsightError, match="format version 99"):
+        workspace.load(3)
+
+
+def test_a_diverging_run_stops_with_advice(encoded, tmp_path):
+    workspace = encoded.copy(tmp_path / "w", method="finetune", bindings=["lr = 1e30"]).plan()
+    with pytest.raises(KeepsightError, match="Lower the learning rate"):
+        workspace.train()
