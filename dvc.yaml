@@ -10,9 +10,9 @@ stages:
 
   method:
     cmd: python -m stages.method
-    deps: [gin, src, stages/method.py]
+    deps: [work/checked.json, gin, src, stages/method.py]
     params: [method, tuning, bindings]
-    outs: [work/checkpoints/task-0]
+    outs: [work/checkpoints/task-0, work/view_request.json]
 
   backbone:
     cmd: python -m stages.backbone
@@ -23,6 +23,7 @@ stages:
       - src/keepsight/backbones/folder.py
       - src/keepsight/backbones/loading.py
       - src/keepsight/backbones/names.py
+      - src/keepsight/backbones/plain_vit.py
       - src/keepsight/backbones/stitched.py
       - src/keepsight/storage.py
     params: [backbone]
@@ -59,6 +60,7 @@ stages:
         - src/keepsight/backbones/device.py
         - src/keepsight/backbones/folder.py
         - src/keepsight/backbones/loading.py
+        - src/keepsight/backbones/plain_vit.py
         - src/keepsight/data/features.py
         - src/keepsight/data/images.py
         - src/keepsight/data/sampling.py
@@ -89,6 +91,35 @@ stages:
         - work/features/${item}
   features_appended: {foreach: "${appended}", do: *features}
 
+  views:
+    foreach: ["${downstream}"]
+    do: &views
+      cmd: python -m stages.views ${item}
+      deps:
+        - work/view_request.json
+        - work/backbone
+        - work/shards/${item}
+        - work/features/${item}
+        - stages/views.py
+        - src/keepsight/scenarios/${scenario}/views.py
+        - src/keepsight/backbones/backbone.py
+        - src/keepsight/backbones/device.py
+        - src/keepsight/backbones/folder.py
+        - src/keepsight/backbones/loading.py
+        - src/keepsight/backbones/plain_vit.py
+        - src/keepsight/data/features.py
+        - src/keepsight/data/images.py
+        - src/keepsight/data/sampling.py
+        - src/keepsight/data/shards.py
+        - src/keepsight/data/store.py
+        - src/keepsight/data/views.py
+        - src/keepsight/learning/augmentation.py
+        - src/keepsight/storage.py
+      params: [scenario, image_size, precision, sample_seed]
+      outs:
+        - work/views/${item}
+  views_appended: {foreach: "${appended}", do: *views}
+
   plan:
     cmd: python -m stages.plan
     deps:
@@ -96,6 +127,7 @@ stages:
       - work/shards
       - work/zero_shot
       - work/features
+      - work/views
       - stages/plan.py
       - src/keepsight/scenarios/${scenario}
       - src/keepsight/data
@@ -121,6 +153,7 @@ stages:
         - src/keepsight/data/images.py
         - src/keepsight/data/shards.py
         - src/keepsight/data/store.py
+        - src/keepsight/data/views.py
         - src/keepsight/storage.py
       params: [scenario, image_size, precision, seed]
       outs:
@@ -139,12 +172,14 @@ stages:
         - src/keepsight/scenarios/${scenario}/inputs.py
         - src/keepsight/scenarios/${scenario}/plan_files.py
         - src/keepsight/scenarios/${scenario}/predictions.py
+        - src/keepsight/scenarios/${scenario}/probes.py
         - src/keepsight/learning
         - src/keepsight/backbones
         - src/keepsight/data/features.py
         - src/keepsight/data/images.py
         - src/keepsight/data/shards.py
         - src/keepsight/data/store.py
+        - src/keepsight/data/views.py
         - src/keepsight/storage.py
       params: [scenario, image_size, precision]
       outs:
@@ -153,14 +188,14 @@ stages:
   similarity:
     cmd: python -m stages.similarity
     deps:
-      - work/plan
+      - work/plan/similarity.json
       - stages/similarity.py
       - src/keepsight/scenarios/${scenario}/similarity.py
       - src/keepsight/scenarios/${scenario}/plan_files.py
       - src/keepsight/metrics/similarity.py
       - src/keepsight/data/features.py
       - src/keepsight/storage.py
-    params: [scenario, tasks, beta]
+    params: [scenario, distance, beta]
     outs: [results/similarity.json]
 
   metrics:
@@ -191,7 +226,9 @@ stages:
     deps:
       - results/summary.json
       - results/details.json
+      - work/evaluations
       - stages/report.py
+      - src/keepsight/scenarios/${scenario}/probes.py
       - src/keepsight/scenarios/${scenario}/report.py
       - src/keepsight/report
       - src/keepsight/storage.py

@@ -39,5 +39,6 @@ tuning: small
 bindings: []
 seed: 0
 
-# SCR's similarity is exp(-beta * distance).
+# SCR's similarity is exp(-beta * distance). The protocol's distance is nearest; the other is transport.
+distance: nearest
 beta: 1.0

@@ -7,3 +7,6 @@ stitched-vit-b16:
   model: google/vit-base-patch16-224
   weights: sentence-transformers/all-MiniLM-L6-v2
   patch_size: 16
+# Plain ViTs, with no text tower.
+in21k-vit-b16: {kind: timm, model: vit_base_patch16_224.augreg_in21k, patch_size: 16}
+dino-vit-b16: {kind: timm, model: vit_base_patch16_224.dino, patch_size: 16}

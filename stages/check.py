@@ -10,9 +10,8 @@ from stages.running import run
 
 def check(layout: Layout, params: Params) -> None:
     require_datasets(layout, params)
-    check_params(layout, params)
+    write_json(layout.checked, check_params(layout, params))
     prune(layout, params)
-    write_json(layout.work / "checked.json", {"datasets": params.datasets, "tasks": len(params.tasks)})
 
 
 if __name__ == "__main__":

@@ -3,11 +3,14 @@
 from keepsight.layout import Layout
 from keepsight.learning.lifecycle import describe
 from keepsight.params import Params
+from keepsight.storage import read_json
 from stages.running import run
 
 
 def method(layout: Layout, params: Params) -> None:
-    describe(layout.root, params.method, params.tuning, params.bindings).save(layout.checkpoint(0))
+    start, views = describe(layout.root, params.method, params.tuning, params.bindings, **read_json(layout.checked))
+    start.save(layout.checkpoint(0))
+    views.save(layout.view_request)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from stages.running import run
 
 
 def report(layout: Layout, params: Params) -> None:
-    step(params.scenario, "report").write(layout.results)
+    step(params.scenario, "report").write(layout)
 
 
 if __name__ == "__main__":

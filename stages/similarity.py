@@ -7,7 +7,7 @@ from stages.running import run
 
 
 def similarity(layout: Layout, params: Params) -> None:
-    step(params.scenario, "similarity").write(layout, len(params.tasks), params.beta)
+    step(params.scenario, "similarity").write(layout, params.distance, params.beta)
 
 
 if __name__ == "__main__":

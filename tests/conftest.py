@@ -12,6 +12,7 @@ from keepsight.backbones.fetch import save_backbone
 from keepsight.backbones.names import Source
 from keepsight.project.creating import create
 from projects import Project
+from workspace import Workspace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -40,6 +41,12 @@ def stitched(tmp_path_factory, stitched_parts):
     out = tmp_path_factory.mktemp("stitched")
     save_backbone("tiny-stitched", Source("stitched", *map(str, stitched_parts)), out)
     return out
+
+
+@pytest.fixture(scope="session")
+def encoded(tmp_path_factory, clip):
+    """A workspace with its frozen features ready. Tests change only copies of it."""
+    return Workspace.create(tmp_path_factory.mktemp("encoded"), clip)
 
 
 @pytest.fixture(params=["clip", "stitched"])

@@ -28,7 +28,7 @@ def photos(tmp_path):
     return sorted(tmp_path.glob("*.png"))
 
 
-@pytest.mark.parametrize("method", ["zero-shot", "dfa-moe", "moe-adapters"])
+@pytest.mark.parametrize("method", ["zero-shot", "dfa-moe", "moe-adapters", "lora", "arcl"])
 @pytest.mark.parametrize("architecture", ["clip", "stitched"])
 @torch.no_grad()
 def test_with_fresh_adapters_both_towers_match_open_clip(architecture, method, photos, clip_source, request):
@@ -119,7 +119,7 @@ def test_bfloat16_only_where_it_is_native(monkeypatch, features, precision):
 @pytest.mark.parametrize("name", ["clip-vit-b16", "clip-vit-b32", "laion400m-vit-b16"])
 def test_catalogue_backbones_have_their_weights_activation_and_patch_size(name):
     source = resolve(name, CATALOGUE)
-    fetch.check_open_clip_name(source)
+    fetch.check_name(source)
     assert open_clip.get_model_config(source.model)["vision_cfg"]["patch_size"] == source.patch_size
 
 
@@ -135,7 +135,7 @@ def test_catalogue_backbones_have_their_weights_activation_and_patch_size(name):
 )
 def test_a_wrong_backbone_name_says_what_to_change(name, message):
     with pytest.raises(KeepsightError, match=message):
-        fetch.check_open_clip_name(resolve(name, CATALOGUE))
+        fetch.check_name(resolve(name, CATALOGUE))
 
 
 def test_refused_weights_stop_the_stage_and_name_the_alternative(monkeypatch, tmp_path):

@@ -20,11 +20,6 @@ from stages import evaluate
 from workspace import METHODS, Workspace
 
 
-@pytest.fixture(scope="module")
-def encoded(tmp_path_factory, clip):
-    return Workspace.create(tmp_path_factory.mktemp("encoded"), clip)
-
-
 @pytest.fixture(scope="module", params=METHODS)
 def trained(request, encoded, tmp_path_factory):
     """A workspace after two tasks. `live` is the object that learned the second."""

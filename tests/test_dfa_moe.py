@@ -16,14 +16,9 @@ from keepsight.learning.trainer import warm_cosine
 from keepsight.methods.dfa_moe import DualPathway, FeatureQueue, contrastive_loss
 from keepsight.methods.experts import Experts, Mixture, NoisyTopK
 from keepsight.params import chain
-from workspace import REPOSITORY, Workspace
+from workspace import REPOSITORY
 
 seeds = st.integers(0, 10**6)
-
-
-@pytest.fixture(scope="module")
-def encoded(tmp_path_factory, clip):
-    return Workspace.create(tmp_path_factory.mktemp("encoded"), clip, upstream={})
 
 
 def randomised(module, seed):

@@ -87,6 +87,14 @@ def test_one_neighbour_serves_both_modalities():
     assert similarity.distance(task, dataset) == 0.5
 
 
+@given(randoms)
+def test_transport_is_never_nearer_than_the_nearest_class(random):
+    task, others = unit_halves(random, 2), unit_halves(random, 5)
+    assert similarity.transport_distance(task, others) >= similarity.distance(task, others) - 1e-12
+    assert similarity.transport_distance(others, others[::-1]) == pytest.approx(0, abs=1e-12)
+    assert similarity.transport_distance(task[:1], others) == pytest.approx(np.mean(1 - others @ task[0] / 2))
+
+
 def test_a_prototype_is_the_mean_direction_of_the_first_64_images():
     images = np.array([[100.0, 0]] * 32 + [[0, 1]] * 32 + [[-1, 0]] * 50)
     prototype = similarity.prototypes(images, np.zeros(114), np.array([[0, 3.0]]), [0])

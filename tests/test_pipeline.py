@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -9,6 +10,7 @@ import time
 
 import pytest
 
+import tiny
 from keepsight.errors import KeepsightError
 from keepsight.params import chain
 from keepsight.project.tools import dvc, git
@@ -126,6 +128,18 @@ def test_a_mistake_stops_the_run_at_once_with_one_line(done, values, message):
     done.set(**values)
     with pytest.raises(KeepsightError, match=rf"^\['check'(, 'method')?\]: error: .*{message}.*\n$"):
         done.repro()
+
+
+def test_the_documented_method_works_from_outside_the_package(done):
+    page = (done.root / "docs/new-method.md").read_text()
+    files = re.findall(r"^`([\w/.-]+)`:\n\n```\w+\n(.*?)```", page, re.MULTILINE | re.DOTALL)
+    assert [name for name, _ in files] == ["src/nearest_neighbour.py", "gin/nearest-neighbour.gin"]
+    tiny.write(done.root, dict(files))
+    done.keepsight("use", "--method", "nearest-neighbour", "--bind", "k = 3")
+    assert set(done.repro()) == {"check", "method"} | TRAINING | SUMMING_UP
+    assert done.result("summary.json")["last_accuracy"] > 90
+    done.edit("src/nearest_neighbour.py", ".mean(1)", ".amax(1)")
+    assert "train 1" in done.repro(targets=["train@0"])
 
 
 def test_dvc_shows_the_metrics_and_plots(done):

@@ -156,7 +156,8 @@ def test_a_wrong_choice_gives_one_line_and_changes_nothing(project, arguments, m
     [
         ("DfaMoe.lr_e1 =", "DfaMoe.lr_e9 =", "gin/dfa-moe.gin: .*lr_e9"),
         ("DfaMoe.rank = 10", "DfaMoe.rank 10", r"gin/dfa-moe.gin cannot be read in line \d+"),
-        ("DfaMoe.rank = 10", "rank = 10", "rank"),
+        ("DfaMoe.rank = 10", "DfaMoe.rank = 10\nrank = 4", "sets nothing. Write DfaMoe.rank"),
+        ("DfaMoe.rank = 10", "", "missing.*rank"),
         ("METHOD = @DfaMoe", "", "METHOD = @YourClass"),
         ("methods.dfa_moe", "methods.dfa", "No module named"),
     ],

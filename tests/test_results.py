@@ -16,11 +16,6 @@ from workspace import Workspace
 
 
 @pytest.fixture(scope="module")
-def encoded(tmp_path_factory, clip):
-    return Workspace.create(tmp_path_factory.mktemp("encoded"), clip)
-
-
-@pytest.fixture(scope="module")
 def finished(encoded, tmp_path_factory):
     bindings = ["epochs_b = 6", "lr_e2 = 0.03"]
     workspace = encoded.copy(tmp_path_factory.mktemp("finished") / "w", bindings=bindings).plan().train()

@@ -17,7 +17,7 @@ from keepsight.errors import KeepsightError
 from storing import Stored, expected
 
 FILES = tiny.files(("ant", "bee", "café"), train=3, test=2)
-CLUTTER = {name: b"x" for name in (".DS_Store", "__MACOSX/train/._0.png", "train/ant/._0.png", "test/bee/Thumbs.db")}
+CLUTTER = dict.fromkeys((".DS_Store", "__MACOSX/train/._0.png", "train/ant/._0.png", "test/bee/Thumbs.db"), b"x")
 ROWS = [(name, name.split("/")[1], name.split("/")[0]) for name in FILES]
 
 

@@ -13,7 +13,7 @@ from keepsight.params import Params, chain
 from keepsight.scenarios.class_incremental.inputs import Reader
 from keepsight.scenarios.class_incremental.plan_files import Plan, evaluate_file
 from keepsight.storage import read_json
-from stages import check, evaluate, features, method, metrics, plan, report, shard, similarity, train, zero_shot
+from stages import check, evaluate, features, method, metrics, plan, report, shard, similarity, train, views, zero_shot
 
 REPOSITORY = Path(__file__).parents[1]
 METHODS = sorted(path.stem for path in (REPOSITORY / "gin").glob("*.gin"))
@@ -50,6 +50,7 @@ class Workspace:
     def plan(self):
         self.run(check.check)
         self.run(method.method)
+        self.run(views.views, "animals")
         self.run(plan.plan)
         return self
 

@@ -36,6 +36,14 @@ class Layout:
     def plan(self) -> Path:
         return self.work / "plan"
 
+    @property
+    def checked(self) -> Path:
+        return self.work / "checked.json"
+
+    @property
+    def view_request(self) -> Path:
+        return self.work / "view_request.json"
+
     def shards(self, dataset: str) -> Path:
         return self.work / "shards" / dataset
 
@@ -44,6 +52,9 @@ class Layout:
 
     def features(self, dataset: str) -> Path:
         return self.work / "features" / dataset
+
+    def views(self, dataset: str) -> Path:
+        return self.work / "views" / dataset
 
     def checkpoint(self, task: int) -> Path:
         return self.work / "checkpoints" / f"task-{task}"

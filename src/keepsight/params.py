@@ -73,6 +73,7 @@ class Params(BaseModel):
     bindings: list[str] = []
     seed: Natural = 0
 
+    distance: Literal["nearest", "transport"] = "nearest"
     beta: Annotated[float, BeforeValidator(_not_boolean), Field(gt=0, allow_inf_nan=False)] = 1.0
 
     @property

@@ -73,14 +73,17 @@ class Backbone:
             features: Tensor = self.model.encode_text(tokens.to(self.device), normalize=False)
         return features.float()
 
-    def encode_classes(self, prompts: Sequence[Sequence[str]]) -> Tensor:
-        """Each class's prompts -> [C, D]: the unit mean of their unit features."""
+    def encode_groups(self, prompts: Sequence[Sequence[str]]) -> list[Tensor]:
+        """Each class's prompts -> its features, [n, D], not normalised."""
         flat = [prompt for group in prompts for prompt in group]
         step = 8 * self.batch_size
         batches = track(range(0, len(flat), step), "encode prompts")
-        features = normalize(torch.cat([self.encode_prompts(flat[start : start + step]) for start in batches]), dim=1)
-        groups = features.split([len(group) for group in prompts])
-        return normalize(torch.stack([group.mean(0) for group in groups]), dim=1)
+        features = torch.cat([self.encode_prompts(flat[start : start + step]) for start in batches])
+        return list(features.split([len(group) for group in prompts]))
+
+    def encode_classes(self, prompts: Sequence[Sequence[str]]) -> Tensor:
+        """Each class's prompts -> [C, D]: the unit mean of their unit features."""
+        return normalize(torch.stack([normalize(group, dim=1).mean(0) for group in self.encode_groups(prompts)]), dim=1)
 
     def pixel_batches(self, images: Sequence[Blob], title: str) -> Iterable[Tensor]:
         """uint8 batches in order, each decoded while the one before is in use."""

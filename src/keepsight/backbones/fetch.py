@@ -10,7 +10,7 @@ from open_clip.hf_model import HFTextEncoder
 from open_clip.pretrained import download_pretrained_from_hf
 from safetensors.torch import save_file
 
-from keepsight.backbones import stitched
+from keepsight.backbones import plain_vit, stitched
 from keepsight.backbones.folder import CONFIG_FILE, WEIGHTS_FILE, BackboneInfo
 from keepsight.backbones.loading import load_model
 from keepsight.backbones.names import FALLBACK, Source, display_name
@@ -22,8 +22,10 @@ class WeightsUnavailableError(KeepsightError):
     """The hub refused the weights, or could not be reached."""
 
 
-def check_open_clip_name(source: Source) -> None:
+def check_name(source: Source) -> None:
     """Refuse an unknown architecture or tag, and weights that were trained with another activation."""
+    if source.kind == "timm":
+        plain_vit.check_name(source.model)
     if source.kind != "open_clip" or source.weights is None:
         return
     config = open_clip.get_model_config(source.model)
@@ -43,11 +45,13 @@ def check_open_clip_name(source: Source) -> None:
 
 def download(name: str, source: Source) -> None:
     """Bring the weights into the hub's local cache."""
-    check_open_clip_name(source)
+    check_name(source)
     try:
         if source.kind == "stitched":
             stitched.download(source.model)
             stitched.download(str(source.weights))
+        elif source.kind == "timm":
+            plain_vit.PlainVit(source.model)
         elif source.weights:
             open_clip.download_pretrained(open_clip.get_pretrained_cfg(source.model, source.weights))
         elif source.model.startswith("hf-hub:"):
@@ -62,21 +66,27 @@ def download(name: str, source: Source) -> None:
 def save_backbone(name: str, source: Source, out: Path) -> None:
     download(name, source)
     out.mkdir(parents=True, exist_ok=True)
-    if source.kind == "stitched":
-        model, config = stitched.build(source.model, str(source.weights), out)
+    model: Any
+    if source.kind == "timm":
+        model, weights = plain_vit.save(source.model, out), out / plain_vit.WEIGHTS_FILE
     else:
-        model, config = _open_clip_model(source, out)
-    # Copies, because safetensors refuses tensors that share memory.
-    save_file({key: value.contiguous().clone() for key, value in model.state_dict().items()}, out / WEIGHTS_FILE)
-    write_json(out / CONFIG_FILE, config)
+        if source.kind == "stitched":
+            model, config = stitched.build(source.model, str(source.weights), out)
+        else:
+            model, config = _open_clip_model(source, out)
+        weights = out / WEIGHTS_FILE
+        # Copies, because safetensors refuses tensors that share memory.
+        save_file({key: value.contiguous().clone() for key, value in model.state_dict().items()}, weights)
+        write_json(out / CONFIG_FILE, config)
     size = model.visual.image_size
     BackboneInfo(
         name=display_name(name),
-        weights=digest(out / WEIGHTS_FILE),
-        embed_dim=config["model_cfg"]["embed_dim"],
+        weights=digest(weights),
+        embed_dim=model.embed_dim,
         logit_scale=model.logit_scale.exp().item(),
         image_size=size if isinstance(size, int) else size[0],
         patch_size=getattr(model.visual, "patch_size", [None])[0],
+        has_text=source.has_text,
     ).save(out)
 
 

@@ -1,4 +1,4 @@
-"""The backbone stage's output: an open_clip `local-dir:` folder, and a note on what is in it."""
+"""The backbone stage's output: an open_clip or timm `local-dir:` folder, and a note on what is in it."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -21,6 +21,7 @@ class BackboneInfo:
     logit_scale: float
     image_size: int  # the size that the weights were trained at
     patch_size: int | None
+    has_text: bool = True
 
     def save(self, folder: Path) -> None:
         INFO.write(folder / INFO_FILE, asdict(self))

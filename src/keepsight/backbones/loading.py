@@ -1,4 +1,4 @@
-"""Open an open_clip folder without the network."""
+"""Open a backbone's folder without the network."""
 
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,10 @@ def load_model(folder: Path, image_size: int | None = None) -> Any:
     """The frozen model in evaluation mode. Position embeddings are resized to `image_size`."""
     import open_clip  # takes seconds, which a method on cached features never has to spend
 
+    if not (folder / CONFIG_FILE).is_file():
+        from keepsight.backbones.plain_vit import PlainVit
+
+        return PlainVit(f"local-dir:{folder}", image_size).eval().requires_grad_(False)
     text = read_json(folder / CONFIG_FILE)["model_cfg"]["text_cfg"]
     overrides = {}
     if text.get("hf_model_name") and (folder / "config.json").is_file():

@@ -14,12 +14,16 @@ FALLBACK = "stitched-vit-b16"
 
 @dataclass(frozen=True)
 class Source:
-    """`model` and `weights` are open_clip's name and tag, or a stitched model's image and text towers."""
+    """`model` and `weights` are open_clip's name and tag, a stitched model's two towers, or timm's name alone."""
 
-    kind: Literal["open_clip", "stitched"]
+    kind: Literal["open_clip", "stitched", "timm"]
     model: str
     weights: str | None = None
     patch_size: int | None = None  # lets `image_size` be checked before the download
+
+    @property
+    def has_text(self) -> bool:
+        return self.kind != "timm"
 
 
 def resolve(name: str, catalogue: Path) -> Source:
@@ -28,8 +32,10 @@ def resolve(name: str, catalogue: Path) -> Source:
         return Source(**entries[name])
     prefix, _, rest = name.partition(":")
     if not rest:
-        hint = "Any open_clip model works too, as ARCHITECTURE:TAG, hf-hub:REPO or local-dir:FOLDER."
+        hint = "Any open_clip model works too, as ARCHITECTURE:TAG, hf-hub:REPO or local-dir:FOLDER, and timm:NAME."
         raise KeepsightError(f"{unknown('backbone', name, entries)} {hint}")
+    if prefix == "timm":
+        return Source("timm", rest)
     if prefix == "local-dir" and not (Path(rest) / "open_clip_config.json").is_file():
         raise KeepsightError(f"Backbone folder {rest} has no open_clip_config.json. Name the folder that holds it.")
     return Source("open_clip", name) if prefix in ("hf-hub", "local-dir") else Source("open_clip", prefix, rest)
@@ -37,4 +43,5 @@ def resolve(name: str, catalogue: Path) -> Source:
 
 def display_name(name: str) -> str:
     """The name as results give it: without the path of this machine."""
-    return f"local-dir:{Path(name.partition(':')[2]).name}" if name.startswith("local-dir:") else name
+    start, scheme, folder = name.partition("local-dir:")
+    return start + scheme + Path(folder).name

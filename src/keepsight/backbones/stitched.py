@@ -10,6 +10,7 @@ from typing import Any
 
 import open_clip
 import torch
+import transformers
 from huggingface_hub import snapshot_download
 from open_clip.tokenizer import HFTokenizer
 from open_clip.zero_shot_metadata import IMAGENET_CLASSNAMES
@@ -45,6 +46,7 @@ def build(image_model: str, text_model: str, out: Path) -> tuple[Any, dict[str, 
         "hf_proj_type": "linear",
         "context_length": CONTEXT_LENGTH,
     }
+    transformers.logging.set_verbosity_error()  # it would list the pooler's weights, which are rightly unused
     model = open_clip.CustomTextCLIP(
         vision["width"], vision, {**text, "hf_model_name": str(text_folder)}, init_logit_scale=math.log(LOGIT_SCALE)
     ).eval()

@@ -16,7 +16,7 @@ class Features:
     ids: Array  # [N], within the split
     labels: Array  # [N]
     images: Array  # [N, D], not normalised
-    texts: Array  # [C, D], unit means over the dataset's templates
+    texts: Array  # [C, D], unit means over the dataset's templates; [C, 0] with no text tower
 
     def save(self, folder: Path) -> None:
         arrays = {"ids": self.ids, "labels": self.labels, "images": self.images, "texts": self.texts}

@@ -17,7 +17,7 @@ class Checkpoint:
 
     method: str
     config: str  # gin text
-    code: dict[str, str]  # a digest per module of the method
+    code: dict[str, str]  # a digest per module and file of the method
     caveats: list[str]
     classes: list[str] = field(default_factory=list)  # learned so far, in label order
     training: dict[str, Any] = field(default_factory=dict)  # the latest task's losses and cost

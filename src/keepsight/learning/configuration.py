@@ -33,6 +33,9 @@ def resolve(folder: Path, name: str, tuning: str = PAPER, bindings: Sequence[str
     for binding in bindings:
         _bind(binding)
     config = gin.config_str()
+    for macro in re.findall(r"^(\w+) = ", config, re.MULTILINE):
+        if macro != "METHOD" and f"%{macro}" not in config:
+            raise KeepsightError(f"In gin/, `{macro} = ...` sets nothing. Write {_method_class().__name__}.{macro}.")
     build(config)
     return config
 
@@ -51,8 +54,6 @@ def build(config: str) -> Method:
         except ValidationError as error:
             reason = error.errors()[0]["msg"].removeprefix("Value error, ")
             raise KeepsightError(f"{type(method).__name__}.{field.name} = {value!r}: {reason}.") from error
-    with _blame(type(method).__name__):
-        method.check()
     return method
 
 

@@ -63,24 +63,31 @@ class Task:
     labels: Tensor  # [N]
     seen: Classes
     first: int  # the label of the first new class
+    views: Tensor  # [M, views, D]: frozen features of the changed copies that the method asked for
+    view_rows: Tensor  # [N]: each image's row in `views`, or -1
 
     @property
     def new(self) -> Classes:
         return self.seen[self.first :]
 
+    def by_class(self, rows: Tensor) -> list[Tensor]:
+        """One row per image, [N, ...] -> the rows of each new class."""
+        return [rows[self.labels == label] for label in range(self.first, len(self.seen))]
+
 
 class PixelExamples:
-    """Batches of (uint8 pixels, labels) for `Trainer.fit`, decoded when they are asked for."""
+    """Batches of (uint8 pixels, labels, ...) for `Trainer.fit`, decoded when they are asked for."""
 
-    def __init__(self, backbone: Backbone, images: Images, labels: Tensor) -> None:
-        self._backbone, self._blobs, self._labels = backbone, images.blobs, labels
+    def __init__(self, backbone: Backbone, images: Images, *columns: Tensor) -> None:
+        """Each column has one row per image, and the first holds the labels."""
+        self._backbone, self._blobs, self._columns = backbone, images.blobs, columns
 
     def __len__(self) -> int:
         return len(self._blobs)
 
-    def __getitem__(self, positions: Tensor) -> tuple[Tensor, Tensor]:
+    def __getitem__(self, positions: Tensor) -> tuple[Tensor, ...]:
         blobs = [self._blobs[position] for position in positions.tolist()]
-        return self._backbone.pixels(blobs), self._labels[positions]
+        return self._backbone.pixels(blobs), *(column[positions] for column in self._columns)
 
 
 def fill(templates: Sequence[str], names: Sequence[str]) -> tuple[tuple[str, ...], ...]:

@@ -1,5 +1,6 @@
 """A method's life: described, loaded from a checkpoint, taught one task, and saved as the next."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,34 +12,52 @@ from accelerate.utils import set_seed
 from safetensors import SafetensorError
 
 from keepsight.backbones.backbone import Backbone
-from keepsight.errors import KeepsightError
+from keepsight.data.views import ViewRequest
+from keepsight.errors import KeepsightError, brief
 from keepsight.learning import configuration
 from keepsight.learning.checkpoint import STATE_FILE, Checkpoint
 from keepsight.learning.inputs import Task
 from keepsight.learning.method import Method
 from keepsight.learning.trainer import Trainer
-from keepsight.storage import damaged
+from keepsight.storage import damaged, digest
 
 
-def describe(project: Path, name: str, tuning: str, bindings: Sequence[str]) -> Checkpoint:
-    """The checkpoint before the first task: a method's settings and code, with nothing learned."""
+def describe(
+    project: Path, name: str, tuning: str, bindings: Sequence[str], classes: Sequence[str], has_text: bool
+) -> tuple[Checkpoint, ViewRequest]:
+    """The checkpoint before the first task, with settings and code but nothing learned, and the views it needs."""
     config = configuration.resolve(project / "gin", name, tuning, bindings)
-    caveats = list(configuration.build(config).caveats)
-    return Checkpoint(name, config, configuration.code_digests(project / "src"), caveats)
+    method = configuration.build(config)
+    if method.needs_text and not has_text:
+        raise KeepsightError(f"{name} needs a text tower, and this backbone has none. Change one of the two.")
+    with contextlib.chdir(project):  # as in a stage
+        if strays := [file for file in method.files() if not (file.is_file() and _is_tracked(file))]:
+            raise KeepsightError(f"{name} reads {brief(strays)}. That must be a file under gin/, so that DVC sees it.")
+        try:
+            method.check(classes)
+        except ValueError as error:
+            raise KeepsightError(f"{type(method).__name__}: {error}.") from error
+        files = {file.as_posix(): digest(file) for file in method.files()}
+    code = configuration.code_digests(project / "src") | files
+    return Checkpoint(name, config, code, list(method.caveats)), method.views()
 
 
-def load_method(folder: Path, backbone: Backbone) -> Method:
-    """The method in a checkpoint, ready to score. It may change `backbone`, which is then its own."""
+def _is_tracked(file: Path) -> bool:
+    return file.parts[0] == "gin" and ".." not in file.parts
+
+
+def load_method(folder: Path, backbone: Backbone, to_learn: bool = False) -> Method:
+    """The method in a checkpoint. It may change `backbone`, which is then its own."""
     checkpoint = Checkpoint.load(folder)
     method = configuration.build(checkpoint.config)
     method.attach(backbone)
     method.learned.to(backbone.device).requires_grad_(False).eval()
-    method.known = tuple(checkpoint.classes)
-    if checkpoint.classes:
+    if checkpoint.classes and not (to_learn and method.starts_over):
         try:
-            state = safetensors.torch.load_file(folder / STATE_FILE, device=str(backbone.device))
+            state = safetensors.torch.load_file(folder / STATE_FILE)
         except SafetensorError as error:
             raise damaged(folder / STATE_FILE) from error
+        method.known = tuple(checkpoint.classes)
         method.restore(state)
     return method
 

@@ -1,14 +1,17 @@
 """The interface of a continual-learning method."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from keepsight.backbones.backbone import Backbone
+from keepsight.data.views import ViewRequest
 from keepsight.learning.inputs import Classes, Images, Task
 from keepsight.learning.trainer import Trainer
 
@@ -33,15 +36,26 @@ class Method(ABC):
     # Said in every summary and report: what a reader must know to compare this method with others.
     caveats: ClassVar[tuple[str, ...]] = ()
 
+    needs_text: ClassVar[bool] = True  # False lets it run on a backbone that has no text tower
+    starts_over: ClassVar[bool] = False  # True gives it all tasks so far as one, and no earlier state
+
     prompt_template: Template | None = None  # for learned classes; None keeps the dataset's prompts
 
-    def check(self) -> None:  # noqa: B027  (most methods have nothing to check)
-        """Raise ValueError for settings that do not fit together."""
+    def check(self, classes: Sequence[str]) -> None:  # noqa: B027  (most methods have nothing to check)
+        """Before any long work: raise ValueError for settings that do not fit each other, or the classes to come."""
+
+    def files(self) -> list[Path]:
+        """Files under gin/ that the method reads, so that a change in one retrains."""
+        return []
+
+    def views(self) -> ViewRequest:
+        """Changed copies of the training images, whose frozen features each task should bring."""
+        return ViewRequest([])
 
     def attach(self, backbone: Backbone) -> None:
         """Build the method's parts. Whatever goes into `self.learned` is saved and restored."""
         self.backbone = backbone
-        self.learned = nn.Module()
+        self.learned: Any = nn.Module()
         self.known: tuple[str, ...] = ()  # the classes of all finished tasks, in label order
 
     @abstractmethod
@@ -52,9 +66,13 @@ class Method(ABC):
         """-> [N, C], higher for a likelier class. By default, cosines through the towers as they now are."""
         return cosines(self.backbone.encode_images(images.blobs), self.backbone.encode_classes(classes.prompts))
 
+    def attention(self, images: Images) -> Tensor | None:
+        """-> [N, layers, patches]. A method that gives maps gets its attention drift measured and drawn."""
+        return None
+
     def state(self) -> dict[str, Tensor]:
         """All that has been learned, and nothing that the backbone already holds."""
-        return self.learned.state_dict()
+        return dict(self.learned.state_dict())
 
     def restore(self, state: dict[str, Tensor]) -> None:
         """Undo `state`. Buffers take the size that they were saved with, so they may grow from task to task."""

@@ -1,7 +1,7 @@
 """The one training loop."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -41,6 +41,11 @@ def warm_cosine(warmup_steps: int) -> Schedule:
         return (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
 
     return factor
+
+
+def step_decay(milestones: Sequence[int], epochs: int) -> Schedule:
+    """A tenth of the rate after each milestone, counted in finished epochs out of `epochs`."""
+    return lambda step, steps: 0.1 ** sum(step * epochs >= milestone * steps for milestone in milestones)
 
 
 @dataclass(frozen=True)
@@ -93,6 +98,12 @@ class Trainer:
                 optimizer.step()
                 optimizer.zero_grad()
                 self._trained.update(parameters)
+
+    def gradients(self, parameters: list[Tensor], loss: Callable[..., Tensor], batch: Sequence[Tensor]) -> list[Tensor]:
+        """The gradients of `loss(*batch)`, with no step taken."""
+        with self._training(parameters):
+            value = loss(*send_to_device(batch, self.accelerator.device))
+            return list(torch.autograd.grad(value, parameters, materialize_grads=True))
 
     def _record(self, phase: Phase, loss: float) -> None:
         if not math.isfinite(loss):

@@ -1,5 +1,6 @@
 """DFA-MoE ("Don't Forget Why You Started", ICML 2026). See docs/methods/dfa-moe.md."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -97,7 +98,7 @@ class DfaMoe(TowerTuning):
     contrastive_term: bool
     feature_queue: bool
 
-    def check(self) -> None:
+    def check(self, classes: Sequence[str]) -> None:
         if self.e2_top_k > self.num_task_experts:
             raise ValueError("e2_top_k cannot exceed num_task_experts")
 

@@ -1,5 +1,6 @@
 """MoE-Adapters (Yu et al., CVPR 2024), in its class-incremental form. See docs/methods/baselines.md."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import gin
@@ -19,7 +20,7 @@ class MoeAdapters(SequentialTuning):
     dropout: Fraction
     half_scale: bool  # the control for DFA-MoE, whose outer router starts by halving the experts' output
 
-    def check(self) -> None:
+    def check(self, classes: Sequence[str]) -> None:
         if self.top_k > self.num_experts:
             raise ValueError("top_k cannot exceed num_experts")
 

@@ -1,5 +1,6 @@
 """What methods that tune the towers share: cross-entropy over class prompts, under AdamW."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -8,9 +9,10 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from keepsight.learning.augmentation import Augmentation, augment
 from keepsight.learning.inputs import Classes, PixelExamples, Task
 from keepsight.learning.method import Method, cosines
-from keepsight.learning.trainer import Phase, Trainer, warm_cosine
+from keepsight.learning.trainer import Examples, Phase, Trainer, warm_cosine
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
@@ -23,6 +25,7 @@ class TowerTuning(Method):
     weight_decay: NonNegativeFloat
     warmup_steps: NonNegativeInt
     ls: Fraction  # label smoothing
+    augmentation: Augmentation
 
     def phase(self, name: str, epochs: int) -> Phase:
         return Phase(name, epochs, self.batch_size, warm_cosine(self.warmup_steps))
@@ -32,12 +35,15 @@ class TowerTuning(Method):
 
     def encode(self, pixels: Tensor, classes: Classes) -> tuple[Tensor, Tensor]:
         """-> image features [B, D] and class features [C, D]. Each prompt is encoded once for the batch."""
-        return self.backbone.encode_pixels(pixels), self.backbone.encode_classes(classes.prompts)
+        images = self.backbone.encode_pixels(augment(pixels, self.augmentation))
+        return images, self.backbone.encode_classes(classes.prompts)
+
+    def logits(self, images: Tensor, texts: Tensor) -> Tensor:
+        """[B, D], [C, D] -> cosines at the backbone's logit scale, [B, C]."""
+        return self.backbone.info.logit_scale * cosines(images, texts)
 
     def classification_loss(self, images: Tensor, texts: Tensor, labels: Tensor) -> Tensor:
-        """[B, D], [C, D], [B] -> cross-entropy at the backbone's logit scale."""
-        logits = self.backbone.info.logit_scale * cosines(images, texts)
-        return cross_entropy(logits, labels, label_smoothing=self.ls)
+        return cross_entropy(self.logits(images, texts), labels, label_smoothing=self.ls)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -48,9 +54,12 @@ class SequentialTuning(TowerTuning):
     lr: NonNegativeFloat
 
     def learn(self, task: Task, trainer: Trainer) -> None:
-        trainer.fit(
-            self.phase("tuning", self.epochs),
+        self.tune(
+            trainer,
             PixelExamples(self.backbone, task.images, task.labels - task.first),
             lambda pixels, labels: self.classification_loss(*self.encode(pixels, task.new), labels),
-            self.adamw([{"params": list(self.learned.parameters()), "lr": self.lr}]),
         )
+
+    def tune(self, trainer: Trainer, examples: Examples, loss: Callable[..., Tensor]) -> None:
+        optimizer = self.adamw([{"params": list(self.learned.parameters()), "lr": self.lr}])
+        trainer.fit(self.phase("tuning", self.epochs), examples, loss, optimizer)

@@ -20,6 +20,16 @@ def distance(task: Array, dataset: Array) -> float:
     return max(0.0, float(np.mean(np.min(1 - task @ dataset.T / 2, axis=1))))
 
 
+def transport_distance(task: Array, dataset: Array) -> float:
+    """The same cost under optimal transport, where every class of the dataset takes an equal share of the task."""
+    import ot  # it imports torch, so only when this distance is chosen
+
+    return max(0.0, float(ot.emd2(ot.unif(len(task)), ot.unif(len(dataset)), 1 - task @ dataset.T / 2)))
+
+
+DISTANCES = {"nearest": distance, "transport": transport_distance}
+
+
 def _unit(rows: Array) -> Array:
     rows = rows.astype(np.float64)
     return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True))

@@ -1,5 +1,7 @@
 """Check params against the project's data and catalogues, without loading a model."""
 
+from typing import TypedDict
+
 from keepsight.backbones.names import resolve
 from keepsight.data.catalogue import Catalogue
 from keepsight.data.store import Card, stored_names
@@ -7,6 +9,13 @@ from keepsight.errors import KeepsightError, brief, unknown
 from keepsight.layout import Layout
 from keepsight.params import Params
 from keepsight.scenarios import step
+
+
+class Facts(TypedDict):
+    """What a method's settings are checked against."""
+
+    classes: list[str]
+    has_text: bool
 
 
 def missing_datasets(layout: Layout, params: Params) -> dict[str, str]:
@@ -37,10 +46,17 @@ def require_datasets(layout: Layout, params: Params) -> None:
         raise KeepsightError(f"data/ lacks {brief(missing)}. For {name}, {advice}.{way_out}")
 
 
-def check_params(layout: Layout, params: Params) -> None:
+def check_params(layout: Layout, params: Params) -> Facts:
     """The plan is checked once the datasets that it splits are there."""
-    patch = resolve(params.backbone, layout.pipeline / "backbones.yaml").patch_size
-    if patch and params.image_size and params.image_size % patch:
-        raise KeepsightError(f"`image_size` must be a multiple of {patch}, the patch size of {params.backbone}.")
+    source = resolve(params.backbone, layout.pipeline / "backbones.yaml")
+    if source.patch_size and params.image_size and params.image_size % source.patch_size:
+        raise KeepsightError(
+            f"`image_size` must be a multiple of {source.patch_size}, the patch size of {params.backbone}."
+        )
+    if params.upstream and not source.has_text:
+        raise KeepsightError(f"{params.backbone} has no text tower, and so no zero-shot skill. Set `upstream: []`.")
+    classes = []
     if set(params.learned) <= set(stored_names(layout.data)):
-        step(params.scenario, "plan").check(params, {name: Card.load(layout.data / name) for name in params.learned})
+        cards = {name: Card.load(layout.data / name) for name in params.learned}
+        classes = step(params.scenario, "plan").check(params, cards)
+    return {"classes": classes, "has_text": source.has_text}

@@ -16,6 +16,7 @@ def prune(layout: Layout, params: Params) -> None:
         [layout.shards(name) for name in params.datasets],
         [layout.zero_shot(name) for name in params.datasets],
         [layout.features(name) for name in params.learned],
+        [layout.views(name) for name in params.learned],
         [layout.checkpoint(task) for task in (0, *tasks)],
         [layout.evaluation(task) for task in tasks],
     ):

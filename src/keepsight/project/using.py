@@ -1,5 +1,6 @@
 """`keepsight use`: check a choice, and write it into `params.yaml`."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +11,7 @@ from keepsight.data.catalogue import Catalogue
 from keepsight.data.store import stored_names
 from keepsight.errors import KeepsightError, brief
 from keepsight.layout import Layout
-from keepsight.learning import configuration
+from keepsight.learning import lifecycle
 from keepsight.params import Params, chain, read_document, validate
 from keepsight.project import checks, params_file, pinned, presets
 
@@ -33,6 +34,7 @@ def use(layout: Layout, choice: Choice) -> str:
         pinned.put_in_place(layout)
     values = presets.defaults() | dict(read_document(layout.params))
     remarks: list[str] = []
+    catalogue = layout.pipeline / "backbones.yaml"
     # Once there are results, only a preset changes their precision.
     if choice.preset or not (layout.root / "dvc.lock").exists():
         values["precision"] = native_precision()
@@ -45,15 +47,20 @@ def use(layout: Layout, choice: Choice) -> str:
     values |= choice.values
     if choice.bindings:
         values["bindings"] = list({_setting(one): one for one in (*values["bindings"], *choice.bindings)}.values())
+    if not resolve(str(values["backbone"]), catalogue).has_text and values["upstream"] and not choice.upstream:
+        remarks.append(f"Dropped the upstream sets: {values['backbone']} has no text tower.")
+        values |= {"upstream": [], "pool": None}
 
     params = validate(values)
     missing = checks.missing_datasets(layout, params)
-    checks.check_params(layout, params)
-    configuration.resolve(layout.root / "gin", params.method, params.tuning, params.bindings)
+    sys.path.insert(0, str(layout.root / "src"))  # where the stages find a user's own method
+    lifecycle.describe(
+        layout.root, params.method, params.tuning, params.bindings, **checks.check_params(layout, params)
+    )
     if "backbone" in choice.values:
-        from keepsight.backbones.fetch import check_open_clip_name  # imports open_clip, which takes seconds
+        from keepsight.backbones.fetch import check_name  # imports open_clip, which takes seconds
 
-        check_open_clip_name(resolve(params.backbone, layout.pipeline / "backbones.yaml"))
+        check_name(resolve(params.backbone, catalogue))
     params_file.update(layout.params, params.model_dump())
     remarks += [f"{name} is not in data/ yet: {advice}." for name, advice in missing.items()]
     if missing.keys() & set(params.upstream):

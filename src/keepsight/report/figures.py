@@ -1,5 +1,6 @@
 """Figures of a class-incremental run."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from keepsight.report.text import title
+from keepsight.storage import Array
 
 METHOD_COLOUR, FROZEN_COLOUR = "#1f6fb2", "#777777"
 NAMED_DATASETS = 6  # a longer legend would cover the lines
@@ -31,7 +33,8 @@ def overview(summary: Mapping[str, Any], details: Mapping[str, Any]) -> Figure:
 def _accuracy(axes: Axes, summary: Mapping[str, Any], details: Mapping[str, Any]) -> None:
     tasks = range(1, len(details["accuracy"]) + 1)
     axes.plot(tasks, details["accuracy"], "o-", color=METHOD_COLOUR, label=summary["method"])
-    axes.plot(tasks, details["frozen_accuracy"], "o--", color=FROZEN_COLOUR, label="frozen model")
+    if summary["frozen_last_accuracy"] is not None:
+        axes.plot(tasks, details["frozen_accuracy"], "o--", color=FROZEN_COLOUR, label="frozen model")
     axes.set(xlabel="after task", ylabel="accuracy on seen classes (%)", ylim=(0, 103))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.legend()
@@ -63,3 +66,19 @@ def panels(summary: Mapping[str, Any], details: Mapping[str, Any]) -> dict[str, 
     for name, figure in figures.items():
         PANELS[name](figure.subplots(), summary, details)
     return figures
+
+
+def attention(pixels: Array, maps: Mapping[str, Array]) -> Figure:
+    """uint8 [M, 3, H, W] images in a row, and below them a row for each set of maps, [M, patches]."""
+    shown = np.linspace(0, len(pixels) - 1, min(len(pixels), 5)).astype(int)
+    figure = Figure(figsize=(5, 3.5), layout="constrained")
+    figure.suptitle("Attention rollout on images of task 1", fontsize=10)
+    grid = figure.subplots(1 + len(maps), len(shown), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
+    for column, image in zip(grid.T, shown, strict=True):
+        column[0].imshow(pixels[image].transpose(1, 2, 0))
+        shares = [one[image] / one[image].sum() for one in maps.values()]
+        for axes, share in zip(column[1:], shares, strict=True):  # one colour scale an image
+            axes.imshow(share.reshape(math.isqrt(len(share)), -1), cmap="magma", vmin=0, vmax=np.max(shares))
+    for axes, label in zip(grid[1:, 0], maps, strict=True):
+        axes.set_ylabel(label, fontsize=9)
+    return figure

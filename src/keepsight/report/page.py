@@ -8,10 +8,10 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from keepsight.report import figures, text
+from keepsight.report import text
 
 
-def render(summary: Mapping[str, Any], details: Mapping[str, Any]) -> str:
+def render(summary: Mapping[str, Any], details: Mapping[str, Any], pictures: Mapping[str, Figure]) -> str:
     environment = Environment(
         loader=PackageLoader("keepsight.report", "."),
         autoescape=True,
@@ -23,7 +23,7 @@ def render(summary: Mapping[str, Any], details: Mapping[str, Any]) -> str:
     return environment.get_template("page.html").render(
         title=text.title(details),
         rows=text.rows(summary),
-        pictures={name: _data_url(figure) for name, figure in figures.panels(summary, details).items()},
+        pictures={name: _data_url(figure) for name, figure in pictures.items()},
         summary=summary,
         details=details,
         stamp=details["stamp"],

@@ -38,7 +38,7 @@ def rows(summary: Mapping[str, Any]) -> list[Row]:
 
     last, frozen = summary["last_accuracy"], summary["frozen_last_accuracy"]
     gain = None if frozen is None else last - frozen
-    return [
+    table = [
         Row("Last accuracy", number(last), number(frozen), "after the last task" + interval("last_accuracy", False)),
         Row("  gain over frozen", number(gain, True), "", "on the same images" + interval("gain_over_frozen", True)),
         Row(
@@ -55,6 +55,11 @@ def rows(summary: Mapping[str, Any]) -> list[Row]:
         change("  high", "scr_high", "on those most like the task"),
         change("Zero-shot change", "zero_shot_change", "the unweighted mean"),
     ]
+    if "attention_drift" in summary:
+        table.append(
+            Row("Attention drift", number(summary["attention_drift"]), "", "share that moved on earlier tasks")
+        )
+    return table
 
 
 def render(summary: Mapping[str, Any], details: Mapping[str, Any]) -> str:

@@ -14,12 +14,14 @@ from keepsight.storage import write_json
 
 @torch.no_grad()
 def features(backbone: Backbone, shards: Shards, chosen: Selection, out: Path) -> Features:
+    prompts = fill(shards.card.templates, shards.card.classes)
+    texts = backbone.encode_classes(prompts) if backbone.info.has_text else torch.empty(len(prompts), 0)
     result = Features(
         split=chosen.split,
         ids=chosen.ids,
         labels=shards.labels(chosen.split)[chosen.ids],
         images=backbone.encode_images(shards.blobs(chosen.split, chosen.ids)).cpu().numpy(),
-        texts=backbone.encode_classes(fill(shards.card.templates, shards.card.classes)).cpu().numpy(),
+        texts=texts.cpu().numpy(),
     )
     result.save(out)
     return result
@@ -27,5 +29,7 @@ def features(backbone: Backbone, shards: Shards, chosen: Selection, out: Path) -
 
 def zero_shot(backbone: Backbone, shards: Shards, chosen: Selection, out: Path) -> None:
     frozen = features(backbone, shards, chosen, out)
-    right = (frozen.images @ frozen.texts.T).argmax(1) == frozen.labels
-    write_json(out / "baseline.json", {"accuracy": 100 * int(right.sum()) / len(right), "images": len(right)})
+    accuracy = None
+    if backbone.info.has_text:
+        accuracy = 100 * int(((frozen.images @ frozen.texts.T).argmax(1) == frozen.labels).sum()) / len(frozen.ids)
+    write_json(out / "baseline.json", {"accuracy": accuracy, "images": len(frozen.ids)})

@@ -7,9 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from keepsight.data.features import Features
 from keepsight.data.shards import Shards
+from keepsight.data.views import ViewBank
 from keepsight.layout import Layout
 from keepsight.learning.inputs import Classes, Images, fill
 from keepsight.scenarios.class_incremental.plan_files import Part
@@ -30,7 +32,7 @@ class Reader:
     def __init__(self, layout: Layout, folder: Callable[[str], Path], device: torch.device) -> None:
         self._shards = cache(lambda name: Shards(layout.shards(name)))
         self._features = cache(lambda name: Features.load(folder(name)))
-        self._device = device
+        self._layout, self._device = layout, device
 
     def classes(self, parts: Sequence[Part]) -> Classes:
         return Classes.join([self._classes(part) for part in parts])
@@ -49,6 +51,17 @@ class Reader:
             ids += features.ids[rows].tolist()
             positions += [position] * len(rows)
         return Labelled(Images.join(images), np.array(labels), np.array(ids), np.array(positions))
+
+    def views(self, parts: Sequence[Part], chosen: Labelled) -> tuple[Tensor, Tensor]:
+        """The views of the chosen images, [M, views, D], and each image's row among them, or -1."""
+        found: list[Array] = []
+        rows = np.full(len(chosen.ids), -1)
+        for position in np.unique(chosen.parts):
+            bank = ViewBank.load(self._layout.views(parts[position].dataset))
+            have = np.flatnonzero((chosen.parts == position) & np.isin(chosen.ids, bank.ids))
+            rows[have] = sum(map(len, found)) + np.arange(len(have))
+            found.append(bank.features[np.searchsorted(bank.ids, chosen.ids[have])])
+        return torch.tensor(np.concatenate(found), device=self._device), torch.from_numpy(rows)
 
     def _classes(self, part: Part) -> Classes:
         prompts = fill(self._shards(part.dataset).card.templates, part.names)

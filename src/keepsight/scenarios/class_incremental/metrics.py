@@ -9,10 +9,11 @@ import numpy as np
 
 from keepsight.layout import Layout
 from keepsight.metrics import accuracy, bootstrap, scr
+from keepsight.metrics.attention import drift
 from keepsight.metrics.scr_files import scr_from_files
-from keepsight.scenarios.class_incremental import provenance
+from keepsight.scenarios.class_incremental import probes, provenance
 from keepsight.scenarios.class_incremental.plan_files import Plan, evaluate_file
-from keepsight.scenarios.class_incremental.predictions import Evaluation, Predictions
+from keepsight.scenarios.class_incremental.predictions import NO_ANSWER, Evaluation, Predictions
 from keepsight.storage import Array, Format, read_json, write_json, write_text
 
 DETAILS = Format("keepsight-details", 1)
@@ -29,10 +30,9 @@ def write(layout: Layout, tasks: int, settings: Mapping[str, Any], left_out: Seq
     curve, frozen_curve = [_method(one) for one in downstream], [_frozen(one) for one in downstream]
     matrix = [accuracy.by_task(one.method, one.labels, one.tasks) for one in downstream]
     right, frozen_right = (one == downstream[-1].labels for one in (downstream[-1].method, downstream[-1].frozen))
-    intervals = {
-        "last_accuracy": bootstrap.interval([100.0 * right]),
-        "gain_over_frozen": bootstrap.interval([100.0 * right - 100.0 * frozen_right]),
-    }
+    intervals = {"last_accuracy": bootstrap.interval([100.0 * right])}
+    if has_text := frozen_curve[-1] is not None:
+        intervals["gain_over_frozen"] = bootstrap.interval([100.0 * right - 100.0 * frozen_right])
 
     upstream = {
         part.dataset: {
@@ -52,7 +52,7 @@ def write(layout: Layout, tasks: int, settings: Mapping[str, Any], left_out: Seq
         retention = scr_from_files(layout.results / "metrics.json", layout.results / "similarity.json")
         intervals["scr"] = _scr_interval(evaluations, np.array(similarity["similarity_matrix"]))
     except scr.ScrRefusedError as refusal:
-        notes.append(str(refusal))
+        notes.append(str(refusal) if has_text else "SCR is not applicable: the backbone has no text tower.")
     if 0 < len(upstream) < scr.GROUPS:
         notes.append("The low and mid SCR groups are empty: they need at least three upstream sets.")
 
@@ -61,11 +61,12 @@ def write(layout: Layout, tasks: int, settings: Mapping[str, Any], left_out: Seq
         "backbone": stamp["backbone"],
         "avg_accuracy": float(np.mean(curve)),
         "last_accuracy": curve[-1],
-        "frozen_avg_accuracy": float(np.mean(frozen_curve)),
+        "frozen_avg_accuracy": float(np.mean(np.array(frozen_curve))) if has_text else None,
         "frozen_last_accuracy": frozen_curve[-1],
         "forgetting": accuracy.forgetting(matrix),
         "bwt": accuracy.backward_transfer(matrix),
         **retention,
+        **_attention_drift(layout, tasks),
         "intervals": intervals,
         "notes": notes,
     }
@@ -78,7 +79,7 @@ def write(layout: Layout, tasks: int, settings: Mapping[str, Any], left_out: Seq
         "upstream": upstream,
         "similarity_matrix": similarity["similarity_matrix"],
         "cost": provenance.cost(layout, evaluations),
-        "stamp": {**stamp, "beta": similarity["beta"]},
+        "stamp": {**stamp, "distance": similarity["distance"], "beta": similarity["beta"]},
     }
     DETAILS.write(layout.results / "details.json", details)
     _write_plots(layout.results / "plots", curve, frozen_curve, upstream)
@@ -88,8 +89,14 @@ def _method(predictions: Predictions) -> float:
     return accuracy.accuracy(predictions.method, predictions.labels)
 
 
-def _frozen(predictions: Predictions) -> float:
-    return accuracy.accuracy(predictions.frozen, predictions.labels)
+def _frozen(predictions: Predictions) -> float | None:
+    return None if NO_ANSWER in predictions.frozen else accuracy.accuracy(predictions.frozen, predictions.labels)
+
+
+def _attention_drift(layout: Layout, tasks: int) -> dict[str, float]:
+    """Nothing for a single task, or for a method that gives no attention maps."""
+    by_task = probes.load_all([layout.evaluation(task) for task in range(1, tasks + 1)])
+    return {"attention_drift": drift(*probes.before_and_after(by_task))} if len(by_task) > 1 else {}
 
 
 def _near_chance(upstream: Mapping[str, Any]) -> list[str]:
@@ -118,7 +125,7 @@ def _write_rows(path: Path, upstream: Mapping[str, Any], curve: list[float], mat
     write_text(path, "".join(json.dumps(row) + "\n" for row in rows))
 
 
-def _write_plots(folder: Path, curve: list[float], frozen: list[float], upstream: Mapping[str, Any]) -> None:
+def _write_plots(folder: Path, curve: list[float], frozen: Sequence[float | None], upstream: Mapping[str, Any]) -> None:
     points = [
         {"task": task, "method": a, "frozen": b} for task, (a, b) in enumerate(zip(curve, frozen, strict=True), 1)
     ]

@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from keepsight.data import features
+from keepsight.data import features, views
 from keepsight.data.shards import Shards
 from keepsight.data.store import Card
 from keepsight.data.tasks import Order, order_classes, split_classes
 from keepsight.errors import KeepsightError, brief
 from keepsight.layout import Layout
 from keepsight.params import Params
-from keepsight.scenarios.class_incremental.plan_files import Part, Plan, evaluate_file, train_file
+from keepsight.scenarios.class_incremental.plan_files import Part, Plan, evaluate_file, similarity_file, train_file
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,12 @@ def curriculum(params: Params) -> Curriculum:
     )
 
 
-def check(params: Params, cards: Mapping[str, Card]) -> None:
-    """Refuse, from the cards alone, a plan that could not be trained or scored."""
-    for number, (dataset, labels) in enumerate(assign(curriculum(params), cards), 1):
+def check(params: Params, cards: Mapping[str, Card]) -> list[str]:
+    """Refuse, from the cards alone, a plan that could not be trained or scored. Returns its classes, sorted."""
+    tasks = assign(curriculum(params), cards)
+    for number, (dataset, labels) in enumerate(tasks, 1):
         _check_images(number, dataset, cards[dataset], labels, params.scored_on)
+    return sorted(cards[dataset].classes[label] for dataset, labels in tasks for label in labels)
 
 
 def assign(curriculum: Curriculum, cards: Mapping[str, Card]) -> list[tuple[str, list[int]]]:
@@ -80,6 +82,9 @@ def write(layout: Layout, curriculum: Curriculum, upstream: Sequence[str]) -> No
     trained = [part(name, labels, layout.features) for name, labels in tasks]
     scored = [part(name, labels, layout.zero_shot) for name, labels in tasks]
     others = [part(name, range(len(shards[name].card.classes)), layout.zero_shot) for name in upstream]
+    Plan(trained, others).save(similarity_file(layout.plan))
+    for one in trained:
+        one.digests["views"] = views.VIEWS.read(layout.views(one.dataset) / views.INFO_FILE)["digest"]
     for task in range(1, len(tasks) + 1):
         Plan(trained[:task], []).save(train_file(layout.plan, task))
         Plan(scored[:task], others).save(evaluate_file(layout.plan, task))

@@ -39,3 +39,8 @@ def train_file(folder: Path, task: int) -> Path:
 
 def evaluate_file(folder: Path, task: int) -> Path:
     return folder / f"evaluate-{task}.json"
+
+
+def similarity_file(folder: Path) -> Path:
+    """All tasks' training images, and the upstream sets."""
+    return folder / "similarity.json"

@@ -8,6 +8,7 @@ from keepsight.storage import Array, Format, read_arrays, write_arrays
 EVALUATION = Format("keepsight-evaluation", 1)
 INFO_FILE = "evaluation.json"
 ARRAYS_FILE = "predictions.safetensors"
+NO_ANSWER = -1  # the frozen prediction of a backbone without a text tower
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,13 @@ from keepsight.scenarios.class_incremental.plan_files import Plan, train_file
 def train(layout: Layout, backbone: Backbone, number: int, seed: int) -> None:
     lifecycle.seed_task(seed, number)
     before = layout.checkpoint(number - 1)
-    method = lifecycle.load_method(before, backbone)
+    method = lifecycle.load_method(before, backbone, to_learn=True)
 
     parts = Plan.load(train_file(layout.plan, number)).tasks
     reader = Reader(layout, layout.features, backbone.device)
     seen = reader.classes(parts).worded(method.prompt_template)
-    current = reader.images(parts, start=number - 1)
-    task = Task(current.images, torch.from_numpy(current.labels), seen, first=len(method.known))
+    current = reader.images(parts, start=0 if method.starts_over else number - 1)
+    views = reader.views(parts, current)
+    task = Task(current.images, torch.from_numpy(current.labels), seen, len(method.known), *views)
 
     lifecycle.learn_task(method, task, f"task {number}", Checkpoint.load(before), layout.checkpoint(number))

@@ -1,0 +1,1 @@
+"""ARCL-ViT (AAAI 2026). See docs/methods/arcl.md."""

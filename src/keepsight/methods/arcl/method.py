@@ -1,0 +1,147 @@
+"""ARCL-ViT: tune Q, K and V, with the gradients from patches that earlier tasks attended to masked out."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar, Literal
+
+import gin
+import torch
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, linear, pad
+from torch.utils.data import TensorDataset
+
+from keepsight.backbones.attention import Inside, self_attentions
+from keepsight.backbones.backbone import Backbone
+from keepsight.learning.augmentation import Augmentation, augment
+from keepsight.learning.inputs import Images, PixelExamples, Task
+from keepsight.learning.trainer import Phase, Trainer, step_decay
+from keepsight.methods.arcl import masks
+from keepsight.methods.arcl.gradients import masked_gradient, scale_steps
+from keepsight.methods.gaussians import ClassGaussians
+from keepsight.methods.heads import HeadMethod
+
+
+@gin.configurable
+@dataclass(kw_only=True, eq=False)
+class Arcl(HeadMethod):
+    caveats: ClassVar[tuple[str, ...]] = (
+        "Learned classes are scored by this method's own head. Other class names are scored by its tuned image "
+        "tower against the frozen text tower.",
+    )
+
+    epochs: NonNegativeInt
+    passes_per_epoch: PositiveInt
+    batch_size: PositiveInt
+    head_lr: NonNegativeFloat
+    qkv_lr: NonNegativeFloat
+    milestones: list[PositiveInt]
+    weight_decay: NonNegativeFloat
+    temperature: PositiveFloat
+    augmentation: Augmentation
+    refine_epochs: PositiveInt
+    refine_samples: PositiveInt
+    refine_lr: NonNegativeFloat
+    # The ablations.
+    mask: bool
+    attention_map: Literal["layerwise", "rollout", "raw"]
+    threshold: Literal["density", "curvature", "fixed"]
+    region: Literal["attended", "unattended", "random"]
+    mask_axis: Literal["rows", "columns"]
+    refine: bool
+
+    def attach(self, backbone: Backbone) -> None:
+        super().attach(backbone)
+        blocks, dim = self_attentions(backbone.model.visual), backbone.info.embed_dim
+        self.learned.qkv = nn.ParameterList(block.weight for block in blocks)
+        self.gaussians = self.learned.gaussians = ClassGaussians(dim)
+        for name in ("task_heads", "head"):  # [C, D + 1], with the bias last
+            self.learned.register_buffer(name, torch.empty(0, dim + 1))
+        self.learned.register_buffer("mask_sum", torch.zeros(()))  # [L, P] after the first task
+        self.learned.register_buffer("mask_count", torch.zeros((), dtype=torch.long))
+        self.masked_gradients: dict[Tensor, Tensor] = {}
+        self.watched: list[Tensor] | None = None  # collects each layer's attention while it is a list
+        for layer, block in enumerate(blocks):
+            block.observe(partial(self.observe, layer))
+
+    def observe(self, layer: int, inside: Inside) -> None:
+        if self.watched is not None:
+            self.watched.append(inside.s.float().mean(1))
+        if inside.f.requires_grad and self.mask and self.known:
+            m = self.token_mask()[layer]
+            mask = m[:, None] if self.mask_axis == "rows" else m[None, :]
+            detached, weight = Inside(*(part.detach() for part in inside)), self.learned.qkv[layer]
+            # The hook returns None, so the signal to earlier blocks stays unmasked.
+            inside.f.register_hook(lambda g: self.masked_gradients.update({weight: masked_gradient(detached, g, mask)}))
+
+    def token_mask(self) -> Tensor:
+        """m, [L, 1 + P]: the mean mask over all earlier images, with the class token always protected."""
+        return pad(self.learned.mask_sum / self.learned.mask_count, (1, 0))
+
+    def learn(self, task: Task, trainer: Trainer) -> None:
+        self.learned.task_heads = torch.cat([self.learned.task_heads, self.tune(task, trainer)])
+        features = []
+        for pixels in self.backbone.pixel_batches(task.images.blobs, "masks and class statistics"):
+            batch, attention = self.watch(pixels)
+            features.append(batch)
+            if self.mask:
+                self.add_masks(masks.class_token_maps(attention, self.attention_map))
+        self.learned.head = self.learned.task_heads
+        if self.refine:
+            self.gaussians.add(task.by_class(torch.cat(features)))
+            self.learned.head = self.refined_head(trainer)
+
+    def tune(self, task: Task, trainer: Trainer) -> Tensor:
+        """Train Q, K and V with a new head for this task's classes, and return the head."""
+        fresh = nn.Linear(self.backbone.info.embed_dim, len(task.new))
+        head = torch.cat([fresh.weight, fresh.bias[:, None]], dim=1).to(self.backbone.device)
+
+        def loss(pixels: Tensor, labels: Tensor) -> Tensor:
+            features = self.backbone.encode_pixels(augment(pixels, self.augmentation))
+            return cross_entropy(self.logits(features, head), labels)
+
+        groups = [{"params": [head], "lr": self.head_lr}, {"params": list(self.learned.qkv), "lr": self.qkv_lr}]
+        optimizer = torch.optim.Adam(groups, weight_decay=self.weight_decay)
+        scale_steps(optimizer, self.masked_gradients)
+        passes = self.epochs * self.passes_per_epoch
+        phase = Phase("attention", passes, self.batch_size, step_decay(self.milestones, self.epochs))
+        trainer.fit(phase, PixelExamples(self.backbone, task.images, task.labels - task.first), loss, optimizer)
+        return head
+
+    def add_masks(self, maps: Tensor) -> None:
+        """maps [B, L, P]. The sums are never reset, so they cover all tasks so far."""
+        chosen = masks.protect(masks.THRESHOLDS[self.threshold](maps), self.region)
+        self.learned.mask_sum = self.learned.mask_sum + chosen.sum(0)
+        self.learned.mask_count += len(maps)
+
+    def refined_head(self, trainer: Trainer) -> Tensor:
+        """A copy of all task heads, trained together on features drawn anew in every epoch."""
+        head: Tensor = self.learned.task_heads.clone()
+        optimizer = torch.optim.SGD([head], self.refine_lr, momentum=0.9, weight_decay=1e-4)
+        for _ in range(self.refine_epochs):
+            trainer.fit(
+                Phase("refinement", epochs=1, batch_size=128),
+                TensorDataset(*self.gaussians.sample(self.refine_samples)),
+                lambda features, labels: cross_entropy(self.logits(features, head), labels),
+                optimizer,
+            )
+        return head
+
+    def logits(self, features: Tensor, head: Tensor) -> Tensor:
+        """[B, D], [C, D + 1] -> [B, C]."""
+        return linear(features, head[:, :-1], head[:, -1]) / self.temperature
+
+    def watch(self, pixels: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """-> features [B, D], and each layer's attention [B, N, N]."""
+        self.watched = attention = []
+        try:
+            return self.backbone.encode_pixels(pixels), attention
+        finally:
+            self.watched = None
+
+    def head_scores(self, images: Images) -> Tensor:
+        return self.logits(self.backbone.encode_images(images.blobs), self.learned.head)
+
+    def attention(self, images: Images) -> Tensor:
+        batches = self.backbone.pixel_batches(images.blobs, "attention maps")
+        return torch.cat([masks.class_token_maps(self.watch(pixels)[1], "layerwise") for pixels in batches])

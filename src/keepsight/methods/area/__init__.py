@@ -1,0 +1,1 @@
+"""AREA (ICML 2026). See docs/methods/area.md."""

@@ -1,0 +1,52 @@
+"""Elastic Weight Consolidation (Kirkpatrick et al., 2017), with one running sum of Fisher estimates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import gin
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor, nn
+
+from keepsight.backbones.backbone import Backbone
+from keepsight.learning.inputs import PixelExamples, Task
+from keepsight.learning.trainer import Trainer
+from keepsight.methods.weights import WeightTuning
+from keepsight.progress import track
+
+
+def penalty(weights: Sequence[Tensor], anchors: Sequence[Tensor], fisher: Sequence[Tensor]) -> Tensor:
+    """½ Σ F (θ - θ*)²."""
+    terms = [(f * (w - a).square()).sum() for w, a, f in zip(weights, anchors, fisher, strict=True)]
+    return torch.stack(terms).sum() / 2
+
+
+@gin.configurable
+@dataclass(kw_only=True, eq=False)
+class Ewc(WeightTuning):
+    strength: NonNegativeFloat
+    fisher_images: PositiveInt  # per task; each costs a backward pass of its own
+
+    def attach(self, backbone: Backbone) -> None:
+        super().attach(backbone)
+        self.weights: list[Tensor] = list(self.learned.parameters())
+        self.learned.fisher = nn.Module()
+        for number, weight in enumerate(self.weights):
+            self.learned.fisher.register_buffer(str(number), torch.zeros_like(weight))
+
+    def learn(self, task: Task, trainer: Trainer) -> None:
+        anchors = [weight.clone() for weight in self.weights]
+        fisher = list(self.learned.fisher.buffers())
+        examples = PixelExamples(self.backbone, task.images, task.labels - task.first)
+
+        def task_loss(pixels: Tensor, labels: Tensor) -> Tensor:
+            return self.classification_loss(*self.encode(pixels, task.new), labels)
+
+        self.tune(
+            trainer, examples, lambda *batch: task_loss(*batch) + self.strength * penalty(self.weights, anchors, fisher)
+        )
+        chosen = torch.randperm(len(examples))[: self.fisher_images]
+        for position in track(chosen.split(1), "Fisher information", unit="image"):
+            gradients = trainer.gradients(self.weights, task_loss, examples[position])
+            for total, gradient in zip(fisher, gradients, strict=True):
+                total.addcmul_(gradient, gradient, value=1 / len(chosen))

@@ -1,0 +1,46 @@
+"""What methods with a classifier of their own share."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torch import Tensor
+
+from keepsight.errors import KeepsightError
+from keepsight.learning.inputs import Classes, Images
+from keepsight.learning.method import Method, cosines
+
+
+@dataclass(kw_only=True, eq=False)
+class HeadMethod(Method):
+    """The head answers when every name that is asked about is learned. Otherwise the text tower does."""
+
+    needs_text: ClassVar[bool] = False
+
+    @abstractmethod
+    def head_scores(self, images: Images) -> Tensor:
+        """-> [N, C], for the classes in `self.known`."""
+
+    def text_scores(self, images: Images, classes: Classes) -> Tensor:
+        return cosines(self.backbone.encode_images(images.blobs), classes.frozen)
+
+    def score(self, images: Images, classes: Classes) -> Tensor:
+        labels = {name.casefold(): label for label, name in enumerate(self.known)}
+        if all(name.casefold() in labels for name in classes.names):
+            return self.head_scores(images)[:, [labels[name.casefold()] for name in classes.names]]
+        if not self.backbone.info.has_text:
+            raise KeepsightError(f"{self.backbone.info.name} has no text tower, so it scores learned classes only.")
+        return self.text_scores(images, classes)
+
+
+@dataclass(kw_only=True, eq=False)
+class FrozenHeadMethod(HeadMethod):
+    """A head on the cached features of the untouched image tower."""
+
+    caveats: ClassVar[tuple[str, ...]] = (
+        "For class names that it has not learned, this method falls back to the frozen model. "
+        "Its SCR on such sets is 0 by construction.",
+    )
+
+    def text_scores(self, images: Images, classes: Classes) -> Tensor:
+        return cosines(images.frozen, classes.frozen)

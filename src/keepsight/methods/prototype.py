@@ -1,0 +1,29 @@
+"""The nearest class mean, on frozen features."""
+
+from dataclasses import dataclass
+
+import gin
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from keepsight.backbones.backbone import Backbone
+from keepsight.learning.inputs import Images, Task
+from keepsight.learning.method import cosines
+from keepsight.learning.trainer import Trainer
+from keepsight.methods.heads import FrozenHeadMethod
+
+
+@gin.configurable
+@dataclass(kw_only=True, eq=False)
+class Prototype(FrozenHeadMethod):
+    def attach(self, backbone: Backbone) -> None:
+        super().attach(backbone)
+        self.learned.register_buffer("means", torch.empty(0, backbone.info.embed_dim))
+
+    def learn(self, task: Task, trainer: Trainer) -> None:
+        means = [members.mean(0) for members in task.by_class(normalize(task.images.frozen, dim=1))]
+        self.learned.means = torch.cat([self.learned.means, torch.stack(means)])
+
+    def head_scores(self, images: Images) -> Tensor:
+        return cosines(images.frozen, self.learned.means)
