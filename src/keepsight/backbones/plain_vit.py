@@ -17,17 +17,14 @@ class PlainVit(nn.Module):
     def __init__(self, name: str, image_size: int | None = None) -> None:
         super().__init__()
         self.visual: Any = timm.create_model(name, pretrained=True, num_classes=0)
-        if not isinstance(self.visual, timm.models.VisionTransformer):
+        if type(self.visual) is not timm.models.VisionTransformer:
             raise KeepsightError(f"timm:{name} is not a plain ViT. Choose one such as vit_base_patch16_224.dino.")
+        tower: Any = self.visual
         if image_size:
-            self.visual.set_input_size((image_size, image_size))
-        config = self.visual.pretrained_cfg
-        self.visual.image_size = self.visual.patch_embed.img_size
-        self.visual.patch_size = self.visual.patch_embed.patch_size
-        self.visual.preprocess_cfg = {
-            **{key: config[key] for key in ("mean", "std", "interpolation")},
-            **{"size": self.visual.image_size, "resize_mode": "shortest", "fill_color": 0},
-        }
+            tower.set_input_size((image_size, image_size))
+        tower.image_size, tower.patch_size = tower.patch_embed.img_size, tower.patch_embed.patch_size
+        resizing = {"size": tower.image_size, "resize_mode": "shortest", "fill_color": 0}
+        tower.preprocess_cfg = resizing | {key: tower.pretrained_cfg[key] for key in ("mean", "std", "interpolation")}
         self.embed_dim = self.visual.num_features
         self.logit_scale = torch.zeros(())
 
@@ -44,5 +41,5 @@ def check_name(name: str) -> None:
 def save(name: str, out: Path) -> PlainVit:
     """Write a folder that `PlainVit(f"local-dir:{out}")` opens offline."""
     model = PlainVit(name)
-    save_for_hf(model.visual, out, safe_serialization=True)
+    save_for_hf(model.visual, str(out), safe_serialization=True)
     return model

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from keepsight.errors import KeepsightError
 
@@ -43,7 +43,7 @@ def decode(data: bytes) -> Image.Image:
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         return image.convert("RGB")
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise BadImageError(f"not an image in a known format ({', '.join(FORMATS)})") from error
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise BadImageError(str(error)) from error

@@ -32,7 +32,7 @@ def resolve(folder: Path, name: str, tuning: str = PAPER, bindings: Sequence[str
                 gin.parse_config(path.read_text(encoding="utf-8-sig"))
     for binding in bindings:
         _bind(binding)
-    config = gin.config_str()
+    config: str = gin.config_str()
     for macro in re.findall(r"^(\w+) = ", config, re.MULTILINE):
         if macro != "METHOD" and f"%{macro}" not in config:
             raise KeepsightError(f"In gin/, `{macro} = ...` sets nothing. Write {_method_class().__name__}.{macro}.")

@@ -31,7 +31,8 @@ class Experts(nn.Module):
         hidden = relu(h @ self.down.flatten(1) + self.down_bias.flatten())
         hidden = dropout(hidden, self.dropout, self.training).unflatten(-1, self.down_bias.shape)
         gated = (hidden * gates[:, None, :, None]).flatten(2)
-        return gated @ self.up.flatten(0, 1) + (gates @ self.up_bias)[:, None]
+        output: Tensor = gated @ self.up.flatten(0, 1) + (gates @ self.up_bias)[:, None]
+        return output
 
 
 class NoisyTopK(nn.Module):

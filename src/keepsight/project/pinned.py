@@ -11,7 +11,7 @@ from pathlib import Path
 import yaml
 from dvc_data.hashfile.build import build
 from dvc_data.hashfile.db import HashFileDB
-from dvc_objects.fs import localfs
+from dvc_objects.fs.local import localfs
 
 from keepsight.errors import KeepsightError
 from keepsight.layout import Layout

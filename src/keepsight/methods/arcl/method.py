@@ -133,7 +133,8 @@ class Arcl(HeadMethod):
 
     def watch(self, pixels: Tensor) -> tuple[Tensor, list[Tensor]]:
         """-> features [B, D], and each layer's attention [B, N, N]."""
-        self.watched = attention = []
+        attention: list[Tensor] = []
+        self.watched = attention
         try:
             return self.backbone.encode_pixels(pixels), attention
         finally:
