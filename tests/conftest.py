@@ -1,9 +1,11 @@
 """Tiny models and datasets that go down the real path. No test needs the network."""
 
+import functools
 import os
 
 os.environ.update(ACCELERATE_USE_CPU="true", OMP_NUM_THREADS="1", DVC_NO_ANALYTICS="1", TOKENIZERS_PARALLELISM="false")
 
+import open_clip
 import pytest
 from hypothesis import settings
 
@@ -16,6 +18,8 @@ from workspace import Workspace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+# Reading its vocabulary takes longer than training a tiny model.
+open_clip.factory.SimpleTokenizer = functools.cache(open_clip.factory.SimpleTokenizer)
 
 
 @pytest.fixture(scope="session")

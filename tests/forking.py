@@ -22,6 +22,7 @@ def start(command, folder):
 def _stage(module, arguments, folder):
     os.chdir(folder)
     sys.path.insert(0, folder)
+    sys.dont_write_bytecode = False
     sys.argv = [module, *arguments]
     with open("stderr.log", "w") as log:  # noqa: PTH123
         os.dup2(log.fileno(), 2)

@@ -4,8 +4,10 @@ import contextlib
 import io
 import json
 import shutil
+from pathlib import Path
 from unittest import mock
 
+import yaml
 from dvc.exceptions import ReproductionError
 from dvc.repo import Repo
 from dvc.stage.exceptions import StageCmdFailedError
@@ -17,6 +19,15 @@ from keepsight.errors import KeepsightError
 from keepsight.layout import Layout
 from keepsight.params import load
 from keepsight.project import params_file
+
+
+@contextlib.contextmanager
+def _modify_lock(path, fs):
+    """DVC rewrites dvc.lock after every stage, with a parser that takes longer than these tiny stages do."""
+    lock = Path(path)
+    content = yaml.load(lock.read_bytes(), yaml.CSafeLoader) if lock.exists() else {}
+    yield content
+    lock.write_text(yaml.dump(json.loads(json.dumps(content)), Dumper=yaml.CSafeDumper, sort_keys=False))
 
 
 class Project:
@@ -62,7 +73,12 @@ class Project:
             if process.exitcode:
                 raise StageCmdFailedError(command, process.exitcode)
 
-        with contextlib.chdir(self.root), mock.patch("dvc.stage.run._run", run), Repo() as repo:
+        with (
+            contextlib.chdir(self.root),
+            mock.patch("dvc.stage.run._run", run),
+            mock.patch("dvc.dvcfile.modify_yaml", _modify_lock),
+            Repo() as repo,
+        ):
             try:
                 repo.reproduce(**options)
             except ReproductionError as error:

@@ -3,12 +3,14 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
 import time
 
 import pytest
+import yaml
 
 import tiny
 from keepsight.errors import KeepsightError
@@ -58,12 +60,17 @@ def test_a_run_killed_in_task_3_continues_there_and_ends_the_same(first_run, don
             time.sleep(0.2)
             process.kill()
 
-    with pytest.raises(KeepsightError, match=r"'train 3'\]"):
-        done.repro(kill, targets=["train"], force=True, single_item=True)
+    # As if no task had ever been trained.
+    lock = yaml.safe_load((done.root / "dvc.lock").read_text())
+    lock["stages"] = {name: stage for name, stage in lock["stages"].items() if not name.startswith("train")}
+    (done.root / "dvc.lock").write_text(yaml.safe_dump(lock, sort_keys=False))
+    shutil.rmtree(done.root / ".dvc/cache/runs")
+    with pytest.raises(KeepsightError, match=r"^\['train 1', 'train 2', 'train 3'\]"):
+        done.repro(kill)
     half_written = done.layout.checkpoint(3)
     half_written.mkdir(exist_ok=True)
     (half_written / "state.safetensors").write_bytes(b"half")
-    assert done.repro(run_cache=False) == ["train 3"]
+    assert done.repro() == ["train 3"]
     assert done.outputs() == first_run.outputs()
 
 
@@ -108,7 +115,7 @@ def test_appending_a_task_trains_that_task_alone(done):
 
 
 def test_library_code_reruns_the_stages_that_use_it(done):
-    done.edit("src/keepsight/methods/finetune.py", "Sequential fine-tuning", "Fine-tuning")
+    done.edit("src/keepsight/methods/finetune.py", "Sequential tuning", "Tuning")
     assert done.repro() == ["method"]
     done.edit("src/keepsight/metrics/bootstrap.py", "RESAMPLES = 4000", "RESAMPLES = 7")
     assert set(done.repro()) == {"method"} | SUMMING_UP
@@ -132,7 +139,7 @@ def test_a_mistake_stops_the_run_at_once_with_one_line(done, values, message):
 
 def test_the_documented_method_works_from_outside_the_package(done):
     page = (done.root / "docs/new-method.md").read_text()
-    files = re.findall(r"^`([\w/.-]+)`:\n\n```\w+\n(.*?)```", page, re.MULTILINE | re.DOTALL)
+    files = re.findall(r"^`([\w/.-]+)`:\n\n```\w*\n(.*?)```", page, re.MULTILINE | re.DOTALL)
     assert [name for name, _ in files] == ["src/nearest_neighbour.py", "gin/nearest-neighbour.gin"]
     tiny.write(done.root, dict(files))
     done.keepsight("use", "--method", "nearest-neighbour", "--bind", "k = 3")

@@ -1,6 +1,7 @@
 """Build a method from gin. A method exists when `gin/<name>.gin` does: there is no other registry."""
 
 import dataclasses
+import os
 import re
 import sys
 import tokenize
@@ -59,12 +60,12 @@ def build(config: str) -> Method:
 
 def code_digests(source: Path) -> dict[str, str]:
     """Digests of the imported method modules under `source`, so that no other method's code causes retraining."""
+    inside = f"{source.resolve()}{os.sep}"
+    files = {name: getattr(module, "__dict__", {}).get("__file__") or "" for name, module in sys.modules.copy().items()}
     return {
         name: digest(Path(file))
-        for name, module in sorted(sys.modules.items())
-        if (file := getattr(module, "__dict__", {}).get("__file__"))
-        and Path(file).is_relative_to(source.resolve())
-        and (name.startswith("keepsight.methods.") or name.partition(".")[0] != "keepsight")
+        for name, file in sorted(files.items())
+        if file.startswith(inside) and (name.startswith("keepsight.methods.") or name.partition(".")[0] != "keepsight")
     }
 
 
