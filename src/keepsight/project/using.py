@@ -53,7 +53,7 @@ def use(layout: Layout, choice: Choice) -> str:
 
     params = validate(values)
     missing = checks.missing_datasets(layout, params)
-    sys.path.insert(0, str(layout.root / "src"))  # where the stages find a user's own method
+    sys.path.append(str(layout.root / "src"))  # where the stages find a user's own method
     lifecycle.describe(
         layout.root, params.method, params.tuning, params.bindings, **checks.check_params(layout, params)
     )
