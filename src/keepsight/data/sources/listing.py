@@ -1,6 +1,5 @@
 """What every reader returns, and the conventions that they share."""
 
-import os
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -111,15 +110,14 @@ def split_in_path(path: Path, root: Path) -> str | None:
 
 def nfc(text: str) -> str:
     """One spelling for a name, which macOS stores decomposed. Bytes that are not UTF-8 become U+FFFD."""
-    return unicodedata.normalize("NFC", os.fsencode(text).decode(errors="replace"))
+    return unicodedata.normalize("NFC", text.encode(errors="surrogateescape").decode(errors="replace"))
 
 
 def read_text(path: Path) -> str:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise KeepsightError(f"{path.name} is not UTF-8 text. Save it as UTF-8 (in Excel: CSV UTF-8).") from error
-    return text
 
 
 def read_lines(path: Path) -> list[str]:
