@@ -142,9 +142,17 @@ def test_no_tower_runs_inside_the_epochs_or_in_evaluation(trained, tmp_path):
     summary, cost = workspace.summarise(), workspace.details()["cost"]
     assert cost["training_image_passes"] == cost["evaluation_image_passes"] == cost["evaluation_text_passes"] == 0
     assert cost["training_text_passes"] == 6 * (2 + len(descriptions.TEMPLATES) + len(descriptions.OCCLUDED))
-    assert summary["last_accuracy"] > 90
     assert summary["scr"] == 0
     assert any("falls back to the frozen model" in note for note in summary["notes"])
+
+
+def test_with_enough_steps_it_learns_all_tasks_and_replay_is_what_keeps_them(trained, tmp_path):
+    bindings = ["epochs = 40", "milestones = [30]", "identity_residuals = False", "lambda_int = 0", "lambda_comp = 0"]
+    kept, lost = (
+        trained.copy(tmp_path / switch, bindings=[*bindings, f"gaussian_replay = {switch}"]).plan().train().summarise()
+        for switch in ("True", "False")
+    )
+    assert kept["last_accuracy"] > 90 > lost["last_accuracy"]
 
 
 def test_the_view_bank_is_as_requested_and_the_same_every_time(trained, tmp_path):

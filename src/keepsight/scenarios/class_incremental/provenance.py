@@ -35,6 +35,7 @@ def stamp(layout: Layout, plan: Plan, settings: Mapping[str, Any]) -> dict[str, 
         "datasets": datasets,
         "tasks": [part.names for part in plan.tasks],
         "config": checkpoint.config,
+        "code": checkpoint.code,
     }
 
 
