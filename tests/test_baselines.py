@@ -73,6 +73,13 @@ def test_gaussians_have_each_classes_mean_and_full_covariance():
         torch.testing.assert_close(drawn[labels == label].T.cov(), classes[label].T.cov(), atol=0.1, rtol=0.03)
 
 
+def test_shrinkage_widens_the_gaussians_by_the_mean_variance():
+    torch.manual_seed(0)
+    gaussians = ClassGaussians(2)
+    gaussians.add([torch.tensor([[-1.0, 0], [1, 0]])])  # variances 2 and 0
+    assert gaussians.sample(40_000, shrinkage=3)[0].var(0).tolist() == pytest.approx([5, 3], rel=0.03)
+
+
 def test_lora_trains_low_rank_updates_of_q_k_and_v_alone(encoded, tmp_path):
     workspace = encoded.copy(tmp_path / "w", method="lora", bindings=["lora_rank = 2"]).plan().train(1)
     before, after = (workspace.load(t).backbone.model.visual.transformer.resblocks[0] for t in (0, 1))

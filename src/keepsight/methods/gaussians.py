@@ -27,12 +27,13 @@ class ClassGaussians(nn.Module):
         self.factors = torch.stack([pad(factor, (0, 0, 0, rank - len(factor))) for factor in factors])
         self.means = torch.cat([self.means, torch.stack([members.mean(0) for members in classes])])
 
-    def sample(self, per_class: int) -> tuple[Tensor, Tensor]:
-        """-> features [C * per_class, D] and their labels."""
+    def sample(self, per_class: int, shrinkage: float = 0) -> tuple[Tensor, Tensor]:
+        """-> features [C * per_class, D] and their labels. `shrinkage` mean variances widen every class."""
         classes, rank, dim = self.factors.shape
         device = self.means.device
         spread = torch.randn(classes, per_class, rank, device=device) @ self.factors
-        features = self.means[:, None] + spread + JITTER**0.5 * torch.randn(classes, per_class, dim, device=device)
+        extra = JITTER + shrinkage * self.factors.square().sum(1).mean()
+        features = self.means[:, None] + spread + extra**0.5 * torch.randn(classes, per_class, dim, device=device)
         return features.flatten(0, 1), torch.arange(classes, device=device).repeat_interleave(per_class)
 
 

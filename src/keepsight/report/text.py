@@ -57,7 +57,7 @@ def rows(summary: Mapping[str, Any]) -> list[Row]:
     ]
     if "attention_drift" in summary:
         table.append(
-            Row("Attention drift", number(summary["attention_drift"]), "", "share that moved on earlier tasks")
+            Row("Attention drift", f"{summary['attention_drift']:.2f}", "", "share that moved on earlier tasks")
         )
     return table
 

@@ -58,6 +58,7 @@ class Area(FrozenHeadMethod):
     weight_decay: NonNegativeFloat
     view_images_per_class: PositiveInt | None
     replay_per_class: PositiveInt
+    replay_shrinkage: NonNegativeFloat
     epsilon: PositiveFloat
     tau: PositiveFloat
     # The ablations.
@@ -101,7 +102,7 @@ class Area(FrozenHeadMethod):
             if (viewed := view_rows >= 0).any():
                 total = total + self.image_bottleneck(z[viewed], task.views[view_rows[viewed]])
             if self.gaussian_replay:
-                old_z, old_labels = self.gaussians.sample(self.replay_per_class)
+                old_z, old_labels = self.gaussians.sample(self.replay_per_class, self.replay_shrinkage)
                 z, labels = torch.cat([z, old_z]), torch.cat([labels, old_labels])
             return total + cross_entropy(self.logits(z, self.image.scorer.weight, self.text.scorer.weight), labels)
 
