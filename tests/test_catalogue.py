@@ -141,6 +141,14 @@ def test_add_refuses_with_advice(project, arguments, message):
         project.keepsight("add", *arguments)
 
 
+def test_add_never_overwrites_a_users_own_files_in_data(project):
+    mine = tiny.write(project.layout.data / "mine", tiny.files())
+    pinned.pin(project.layout)
+    with pytest.raises(KeepsightError, match="Move it out of data/"):
+        project.keepsight("add", "mine", mine, "--replace")
+    assert tiny.contents(mine) == tiny.files()
+
+
 @pytest.mark.parametrize("fault", ["a broken image", "a full disk"])
 def test_a_failed_add_leaves_the_project_as_it_was(project, tmp_path, monkeypatch, fault):
     source = tiny.write(tmp_path / "source", tiny.files())

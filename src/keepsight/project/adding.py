@@ -38,10 +38,7 @@ def add(layout: Layout, request: Request) -> str:
     if request.test_only and request.choices.resplit:
         raise KeepsightError("--test-only keeps no training images, and --resplit makes some. Choose one.")
     pinned.put_in_place(layout)
-    # Names that differ only in case would be one folder on macOS and Windows.
-    for other in stored_names(layout.data):
-        if other.casefold() == name.casefold() and not (request.replace and other == name):
-            raise KeepsightError(f"data/{other} exists. Choose another name, or overwrite {other} with --replace.")
+    _check_free(layout, name, request.replace)
 
     # On the disk of data/, so that moving the result in is one rename.
     staging = layout.root / ".dvc" / "tmp"
@@ -54,6 +51,17 @@ def add(layout: Layout, request: Request) -> str:
     if known and (count := len(findings.card.classes)) != known.classes:
         findings.notes.append(f"The papers' {name} has {known.classes} classes, and this copy has {count}.")
     return _report(name, findings)
+
+
+def _check_free(layout: Layout, name: str, overwrite: bool) -> None:
+    # Names that differ only in case would be one folder on macOS and Windows.
+    for other in (path.name for path in layout.data.glob("*") if path.name.casefold() == name.casefold()):
+        if other not in stored_names(layout.data):
+            raise KeepsightError(
+                f"data/{other} was not made by Keepsight. Move it out of data/, and add it from there."
+            )
+        if not (overwrite and other == name):
+            raise KeepsightError(f"data/{other} exists. Choose another name, or overwrite {other} with --replace.")
 
 
 def _listing(request: Request, known: Known | None, scratch: Path) -> tuple[Listing, ingest.Choices]:

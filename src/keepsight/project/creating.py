@@ -14,6 +14,7 @@ from keepsight.project.tools import dvc, git
 # What a project holds beside src/. pyproject.toml puts the same list into the wheel.
 TEMPLATE = (
     *(".dvcignore", ".gitattributes", ".gitignore", "LICENSE", "Makefile", "README.md", "constraints.txt"),
+    "benchmarks",
     *("docs", "dvc.yaml", "gin", "params.yaml", "pipeline", "pyproject.toml", "stages", "starter", "tests"),
 )
 _NOT_COPIED = shutil.ignore_patterns("__pycache__", "_template", ".DS_Store")

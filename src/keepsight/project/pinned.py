@@ -39,8 +39,8 @@ def put_in_place(layout: Layout) -> None:
             ) from error
     if json.loads(dvc(layout.root, "status", "--json", PIN_FILE)) and folder_hash(layout.data) != pinned:
         raise KeepsightError(
-            "data/ is not what data.dvc pins. Restore it with `dvc pull data.dvc` or `dvc checkout data.dvc`, "
-            "or accept it as it is with `dvc add data`."
+            "data/ is not what data.dvc pins. Move any files of your own out of it. Then restore it with "
+            "`dvc pull data.dvc` or `dvc checkout data.dvc`, or accept it as it is with `dvc add data`."
         )
 
 
