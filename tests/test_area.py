@@ -147,9 +147,12 @@ def test_no_tower_runs_inside_the_epochs_or_in_evaluation(trained, tmp_path):
 
 
 def test_with_enough_steps_it_learns_all_tasks_and_replay_is_what_keeps_them(trained, tmp_path):
-    bindings = ["epochs = 40", "milestones = [30]", "identity_residuals = False", "lambda_int = 0", "lambda_comp = 0"]
+    bindings = ["epochs = 40", "milestones = [30]", "lambda_int = 0", "lambda_comp = 0"]
     kept, lost = (
-        trained.copy(tmp_path / switch, bindings=[*bindings, f"gaussian_replay = {switch}"]).plan().train().summarise()
+        trained.copy(tmp_path / switch, tuning="paper", bindings=[*bindings, f"gaussian_replay = {switch}"])
+        .plan()
+        .train()
+        .summarise()
         for switch in ("True", "False")
     )
     assert kept["last_accuracy"] > 90 > lost["last_accuracy"]
