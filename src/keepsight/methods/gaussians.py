@@ -32,7 +32,7 @@ class ClassGaussians(nn.Module):
         classes, rank, dim = self.factors.shape
         device = self.means.device
         spread = torch.randn(classes, per_class, rank, device=device) @ self.factors
-        extra = JITTER + shrinkage * self.factors.square().sum(1).mean()
+        extra = JITTER + shrinkage * self.factors.square().sum(1).mean() if shrinkage else JITTER
         features = self.means[:, None] + spread + extra**0.5 * torch.randn(classes, per_class, dim, device=device)
         return features.flatten(0, 1), torch.arange(classes, device=device).repeat_interleave(per_class)
 
