@@ -1,11 +1,11 @@
 """The `plan` stage: which classes each task teaches."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from keepsight.data import features, views
+from keepsight.data.naming import duplicates
 from keepsight.data.shards import Shards
 from keepsight.data.store import Card
 from keepsight.data.tasks import Order, order_classes, split_classes
@@ -64,8 +64,7 @@ def assign(curriculum: Curriculum, cards: Mapping[str, Card]) -> list[tuple[str,
     tasks = [(name, group) for group in groups]
     tasks += [(extra, list(range(len(cards[extra].classes)))) for extra in curriculum.appended]
 
-    taught = Counter(cards[dataset].classes[label].casefold() for dataset, group in tasks for label in group)
-    if repeated := [name for name, count in taught.items() if count > 1]:
+    if repeated := duplicates([cards[dataset].classes[label] for dataset, group in tasks for label in group]):
         raise KeepsightError(f"Every task must teach new classes, but these come twice: {brief(repeated)}.")
     return tasks
 
