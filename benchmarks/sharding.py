@@ -28,7 +28,7 @@ def make_dataset(folder: Path, images: int) -> None:
         buffer = io.BytesIO()
         Image.fromarray(random.randint(256, size=(16, 16, 3), dtype=np.uint8)).resize((SIDE, SIDE)).save(buffer, "JPEG")
         blobs.append(spool.add(buffer.getvalue()))
-    store.write_split(folder, "train", ((blobs[n % CLASSES], n % CLASSES, f"{n}.jpg") for n in range(images)))
+    store.write_split(folder, "train", ((blobs[n % CLASSES], n % CLASSES, f"{n}.jpg", None) for n in range(images)))
     names = [str(label) for label in range(CLASSES)]
     store.Card(names, ["{}"], {"train": [images // CLASSES] * CLASSES}, "made up").save(folder)
 

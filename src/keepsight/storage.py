@@ -24,8 +24,9 @@ class Format:
     name: str
     version: int
 
-    def write(self, path: Path, content: Mapping[str, Any]) -> None:
-        write_json(path, {"format": self.name, "version": self.version, **content})
+    def write(self, path: Path, content: Mapping[str, Any], version: int | None = None) -> None:
+        """`version` names an earlier one that the content fits, so that older projects can still read it."""
+        write_json(path, {"format": self.name, "version": version or self.version, **content})
 
     def read(self, path: Path) -> dict[str, Any]:
         content = read_json(path)

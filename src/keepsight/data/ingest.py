@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -42,15 +43,18 @@ class _Image:
     entry: Entry
     label: int
     pixels: bytes  # a digest
+    shown: tuple[int, ...]  # `label` and any others
 
 
 def ingest(listing: Listing, choices: Choices, out: Path) -> Findings:
     """Store the dataset in `out`. Quick checks come first, and nothing is written before all have passed."""
+    listing = _without_unlabelled(listing)
     labels = _labels(listing)
     names = _names(listing, labels, choices)
-    templates = _templates(listing, choices)
+    classifies = listing.kind not in store.TEXT_KINDS
+    templates = _templates(listing, choices) if classifies else []
     notes = list(listing.notes)
-    if all(name.isdecimal() for name in names):
+    if all(name.isdecimal() for name in names) and classifies:
         notes.append("The class names are numbers. Unless the images show numbers, give real names with --names.")
     if not choices.resplit and len({entry.split is None for entry in listing.entries}) > 1:
         raise KeepsightError("Some images have a split and some have none. Give all of them one, or use --resplit.")
@@ -59,31 +63,51 @@ def ingest(listing: Listing, choices: Choices, out: Path) -> Findings:
     splits, how = _splits(images, choices)
     notes += _overlaps(splits)
     counts = {
-        split: np.bincount([image.label for image in members], minlength=len(labels)).tolist()
+        split: np.bincount([label for image in members for label in image.shown], minlength=len(labels)).tolist()
         for split, members in splits.items()
     }
     for split, per_class in counts.items():
         if absent := [name for name, count in zip(names, per_class, strict=True) if not count]:
             notes.append(f"No {split} image of: {brief(absent, 10)}.")
-    if "train" not in splits:
+    if "train" not in splits and classifies:
         notes.append("There are no training images, so it serves upstream only. --resplit would make some.")
 
     out.mkdir(parents=True, exist_ok=True)
     for split, members in splits.items():
-        store.write_split(out, split, ((image.entry.blob, image.label, image.entry.source) for image in members))
-    card = store.Card(names, templates, counts, origin=f"{listing.layout}, {how}")
+        store.write_split(out, split, (_row(image, listing.kind) for image in members))
+    sizes = {split: len(members) for split, members in splits.items()}
+    card = store.Card(names, templates, counts, f"{listing.layout}, {how}", listing.kind, sizes)
     card.save(out)
     return Findings(card, notes)
+
+
+def _row(image: _Image, kind: store.Kind) -> tuple[Blob, int, str, Any]:
+    target = image.shown if kind == "multi-label" else image.entry.texts or None
+    return image.entry.blob, image.label, image.entry.source, target
+
+
+def _spelt(entry: Entry) -> tuple[str, ...]:
+    return (entry.label,) if entry.label else entry.labels
+
+
+def _without_unlabelled(listing: Listing) -> Listing:
+    """No protocol trains or scores an image that has no class or topic."""
+    if not (bare := [entry.source for entry in listing.entries if not _spelt(entry)]):
+        return listing
+    note = f"Left out {len(bare)} image(s) with no {'label' if listing.kind == 'multi-label' else 'topic'}"
+    kept = [entry for entry in listing.entries if _spelt(entry)]
+    return replace(listing, entries=kept, notes=[*listing.notes, f"{note}: {brief(bare, 5)}."])
 
 
 def _labels(listing: Listing) -> list[str]:
     """The classes in label order. Spellings that differ only in case are one class, under the commonest."""
     spellings: dict[str, str] = {}
-    counts = Counter(entry.label for entry in listing.entries)
+    counts = Counter(label for entry in listing.entries for label in _spelt(entry))
     for label in sorted(counts, key=lambda label: (-counts[label], label)):
         spellings.setdefault(label.casefold(), label)
     if len(spellings) < 2:
-        raise KeepsightError(f"A dataset needs at least two classes, and this one has {brief(counts) or 'none'}.")
+        groups = "topics" if listing.kind in store.TEXT_KINDS else "classes"
+        raise KeepsightError(f"A dataset needs at least two {groups}, and this one has {brief(counts) or 'none'}.")
     if listing.order:
         if strangers := sorted(spellings.keys() - {label.casefold() for label in listing.order}):
             raise KeepsightError(f"The dataset's list of classes lacks: {brief(strangers)}.")
@@ -116,10 +140,13 @@ def _decodable(entries: list[Entry], labels: list[str], skip_broken: bool, notes
     blobs = [entry.blob for entry in entries]
     jobs = [blobs[start : start + _IMAGES_PER_JOB] for start in range(0, len(blobs), _IMAGES_PER_JOB)]
     results = [result for job in run_jobs(_inspect, jobs, "check images") for result in job]
+    classes = [tuple(sorted({number[label.casefold()] for label in _spelt(entry)})) for entry in entries]
+    frequency = Counter(label for shown in classes for label in shown)
     images, broken = [], []
-    for entry, result in zip(entries, results, strict=True):
+    for entry, shown, result in zip(entries, classes, results, strict=True):
         if isinstance(result, bytes):
-            images.append(_Image(entry, number[entry.label.casefold()], result))
+            # Splits and samples go by an image's rarest class, so that they keep images of every class.
+            images.append(_Image(entry, min(shown, key=frequency.__getitem__), result, shown))
         else:
             broken.append(f"{entry.source}: {result}")
     if broken and not (skip_broken and images):

@@ -4,7 +4,7 @@ import io
 import json
 import tarfile
 import zipfile
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
@@ -14,9 +14,9 @@ from PIL import ExifTags, Image
 from keepsight.data import store
 from keepsight.data.images import BadImageError, decode, open_header
 from keepsight.data.parallel import run_jobs
-from keepsight.data.shards import INDEX_FILE, MANIFEST, MANIFEST_FILE
+from keepsight.data.shards import INDEX_FILE, MANIFEST, MANIFEST_FILE, TARGETS_FILE
 from keepsight.errors import KeepsightError
-from keepsight.storage import damaged, digest, write_arrays
+from keepsight.storage import damaged, digest, write_arrays, write_text
 
 SHARD_IMAGES = 1000
 MAX_SHORTER_SIDE = 512  # pixels; above what the backbones take, and far quicker to decode than a camera's file
@@ -61,6 +61,9 @@ def write_shards(source: Path, out: Path) -> None:
             for sample, span in zip(job.samples, written[job.tar].spans, strict=True)
         ]
         index[split] = np.array(rows, dtype=np.int64)
+        if card.kind != "single-label":
+            targets = [sample.target for job in split_jobs for sample in job.samples]
+            write_text(out / TARGETS_FILE.format(split=split), json.dumps(targets))
         shards[split] = [
             {
                 "file": job.tar.name,
@@ -71,7 +74,8 @@ def write_shards(source: Path, out: Path) -> None:
             for job in split_jobs
         ]
     write_arrays(out / INDEX_FILE, index)
-    MANIFEST.write(out / MANIFEST_FILE, {"card": asdict(card), "shards": shards})
+    about, version = card.stored()
+    MANIFEST.write(out / MANIFEST_FILE, {"card": about, "shards": shards}, version)
 
 
 def _jobs(source: Path, split: str, out: Path) -> list[_Job]:
@@ -95,20 +99,21 @@ def _write_shard(job: _Job) -> _Written:
     with tarfile.open(job.tar, "w", format=tarfile.USTAR_FORMAT) as tar:
         for number, sample in enumerate(job.samples, job.first):
             try:
-                ending, image = _plain_image(archive.read(sample.member))
+                ending, image = plain_image(archive.read(sample.member))
             except BadImageError as error:
                 faults.append(f"{sample.source}: {error}")
                 continue
             spans.append((tar.offset + tarfile.BLOCKSIZE, len(image)))
-            source = json.dumps({"source": sample.source}).encode()
-            for field, content in ((ending, image), ("cls", b"%d" % sample.label), ("json", source)):
+            target = {} if sample.target is None else {"target": sample.target}
+            about = json.dumps({"source": sample.source, **target}).encode()
+            for field, content in ((ending, image), ("cls", b"%d" % sample.label), ("json", about)):
                 member = tarfile.TarInfo(f"{number:08d}.{field}")  # time 0, owner 0
                 member.size = len(content)
                 tar.addfile(member, io.BytesIO(content))
     return _Written(spans, faults, digest(job.tar))
 
 
-def _plain_image(data: bytes) -> tuple[str, bytes]:
+def plain_image(data: bytes) -> tuple[str, bytes]:
     """A file ending and bytes that any decoder reads as ours does: the original, where that holds."""
     image, header = decode(data), open_header(data)
     excess = min(image.size) / MAX_SHORTER_SIDE

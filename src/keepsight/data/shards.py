@@ -3,14 +3,18 @@
 import hashlib
 import json
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from keepsight.data.images import Blob
 from keepsight.data.store import Card
-from keepsight.storage import Array, Format, damaged, read_arrays
+from keepsight.storage import Array, Format, damaged, read_arrays, read_json
 
-MANIFEST = Format("keepsight-shards", 1)
+MANIFEST = Format("keepsight-shards", 2)  # version 1 holds a card of version 1
 MANIFEST_FILE = "manifest.json"
 INDEX_FILE = "index.safetensors"  # per split, [N, 4]: label, shard, offset, size
+TARGETS_FILE = "{split}-targets.json"  # each sample's `target`; a single-label dataset has none
 
 
 class Shards:
@@ -25,6 +29,18 @@ class Shards:
 
     def labels(self, split: str) -> Array:
         return self._index[split][:, 0]
+
+    def targets(self, split: str, ids: Array) -> list[Any]:
+        stored = read_json(self._folder / TARGETS_FILE.format(split=split))
+        return [stored[number] for number in ids.tolist()]
+
+    def presence(self, split: str, ids: Array) -> Array:
+        """bool [N, C]: the classes that each image shows."""
+        several = self.card.kind == "multi-label"
+        shown = np.zeros((len(ids), len(self.card.classes)), dtype=bool)
+        for row, labels in zip(shown, self.targets(split, ids) if several else self.labels(split)[ids], strict=True):
+            row[labels] = True
+        return shown
 
     def blobs(self, split: str, ids: Array) -> list[Blob]:
         paths = [self._folder / shard["file"] for shard in self._shards[split]]

@@ -3,36 +3,50 @@
 import json
 import zipfile
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePosixPath
+from typing import Any, Literal
 
 from keepsight.data.images import Blob
 from keepsight.storage import Format
 
-CARD = Format("keepsight-dataset", 1)
+CARD = Format("keepsight-dataset", 2)  # version 1 has no `kind` and no `images`
 CARD_FILE = "dataset.json"
 SPLITS = ("train", "val", "test")
 _INDEX = "samples.json"
+
+Kind = Literal["single-label", "multi-label", "captions", "questions"]
+TEXT_KINDS: tuple[Kind, ...] = ("captions", "questions")
 
 
 @dataclass(frozen=True)
 class Card:
     """What is known of a dataset without opening an image."""
 
-    classes: list[str]  # readable names, in label order
+    classes: list[str]  # readable names, in label order; for captions and questions, the topics
     templates: list[str]  # zero-shot prompts, with {} for the name
     counts: dict[str, list[int]]  # images per split and class
     origin: str  # where the split comes from
+    kind: Kind = "single-label"
+    images: dict[str, int] = field(
+        default_factory=dict
+    )  # per split; with several labels, fewer than `counts` add up to
 
     def save(self, folder: Path) -> None:
-        CARD.write(folder / CARD_FILE, asdict(self))
+        CARD.write(folder / CARD_FILE, *self.stored())
+
+    def stored(self) -> tuple[dict[str, Any], int]:
+        """Its content, and the lowest format version that holds it."""
+        if self.kind != "single-label":
+            return asdict(self), 2
+        return {key: value for key, value in asdict(self).items() if key not in ("kind", "images")}, 1
 
     @classmethod
     def load(cls, folder: Path) -> "Card":
         return cls(**CARD.read(folder / CARD_FILE))
 
     def size(self, split: str) -> int:
-        return sum(self.counts.get(split, ()))
+        return self.images.get(split, sum(self.counts.get(split, ())))
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,8 +54,9 @@ class Sample:
     """One stored image. `source` is its name in the user's files."""
 
     member: str
-    label: int
+    label: int  # what sampling goes by: the class, the rarest of several classes, or the topic
     source: str
+    target: Any = None  # all labels, or a list of [question, answers]; a caption answers the empty question
 
 
 def stored_names(data: Path) -> list[str]:
@@ -53,14 +68,14 @@ def archive_path(folder: Path, split: str) -> Path:
     return folder / f"{split}.zip"
 
 
-def write_split(folder: Path, split: str, images: Iterable[tuple[Blob, int, str]]) -> None:
-    """Store (bytes, label, source name) triples. The same triples give the same file on any system."""
+def write_split(folder: Path, split: str, images: Iterable[tuple[Blob, int, str, Any]]) -> None:
+    """Store (bytes, label, source name, target) rows. The same rows give the same file on any system."""
     samples = []
     with zipfile.ZipFile(archive_path(folder, split), "w") as archive:
-        for number, (blob, label, source) in enumerate(images):
-            sample = Sample(f"{number:08d}{PurePosixPath(source).suffix.lower()}", label, source)
+        for number, (blob, label, source, target) in enumerate(images):
+            sample = Sample(f"{number:08d}{PurePosixPath(source).suffix.lower()}", label, source, target)
             archive.writestr(_member(sample.member), blob.read())
-            samples.append(asdict(sample))
+            samples.append({key: value for key, value in asdict(sample).items() if value is not None})
         archive.writestr(_member(_INDEX), json.dumps(samples))
 
 

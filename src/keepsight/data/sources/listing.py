@@ -5,8 +5,10 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from keepsight.data.images import Blob
+from keepsight.data.store import Kind
 from keepsight.errors import KeepsightError
 
 # The last few cannot be decoded. They are listed so that such files are named as broken, not passed over.
@@ -40,14 +42,23 @@ _SPLIT_WORDS = {
 _CLUTTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir"})
 
 
+class Text(NamedTuple):
+    """A question about an image, and people's answers. Captions answer the empty question."""
+
+    question: str
+    answers: tuple[str, ...]
+
+
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """One image as found. `label` is the class as the source spells it."""
+    """One image as found. `label` is its one class or topic as the source spells it, and empty if it has none yet."""
 
     split: str | None
     label: str
     source: str
     blob: Blob
+    labels: tuple[str, ...] = ()  # all that it shows, where that can be several things; for texts, hints at the topic
+    texts: tuple[Text, ...] = ()
 
 
 @dataclass
@@ -60,6 +71,8 @@ class Listing:
     names: dict[str, str] = field(default_factory=dict)  # readable names by label, if it has them
     templates: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    kind: Kind = "single-label"
+    keywords: str = ""  # the list in pipeline/topics/ that suits texts which bring no topics
 
 
 class Spool:
@@ -86,6 +99,11 @@ def is_image(path: Path) -> bool:
 
 def children(folder: Path) -> list[Path]:
     return sorted((path for path in folder.iterdir() if not is_clutter(path.name)), key=lambda path: nfc(path.name))
+
+
+def child_named(folder: Path, name: str) -> Path | None:
+    """Whatever its letter case."""
+    return next((path for path in children(folder) if path.name.casefold() == name.casefold()), None)
 
 
 def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
