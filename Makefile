@@ -3,7 +3,9 @@ BIN := .venv/bin
 
 .PHONY: run test lint
 
+# `make run PRESET=starter-captions` first chooses that preset.
 run: .venv/installed
+	$(if $(PRESET),$(BIN)/keepsight use $(PRESET))
 	$(BIN)/python -m keepsight.project.first_run
 
 test: .venv/installed-dev

@@ -11,7 +11,7 @@ stages:
   method:
     cmd: python -m stages.method
     deps: [work/checked.json, gin, src, stages/method.py]
-    params: [method, tuning, bindings]
+    params: [scenario, method, tuning, bindings]
     outs: [work/checkpoints/task-0, work/view_request.json]
 
   backbone:
@@ -21,6 +21,8 @@ stages:
       - stages/backbone.py
       - src/keepsight/backbones/fetch.py
       - src/keepsight/backbones/folder.py
+      - src/keepsight/backbones/generative/decoding.py
+      - src/keepsight/backbones/generative/fetch.py
       - src/keepsight/backbones/loading.py
       - src/keepsight/backbones/names.py
       - src/keepsight/backbones/plain_vit.py
@@ -56,16 +58,21 @@ stages:
         - stages/features.py
         - stages/zero_shot.py
         - src/keepsight/scenarios/${scenario}/encode.py
+        - src/keepsight/scenarios/${scenario}/model.py
+        - src/keepsight/scenarios/encoding.py
         - src/keepsight/backbones/backbone.py
         - src/keepsight/backbones/device.py
         - src/keepsight/backbones/folder.py
+        - src/keepsight/backbones/generative
         - src/keepsight/backbones/loading.py
         - src/keepsight/backbones/plain_vit.py
+        - src/keepsight/data/embeddings.py
         - src/keepsight/data/features.py
         - src/keepsight/data/images.py
         - src/keepsight/data/sampling.py
         - src/keepsight/data/shards.py
         - src/keepsight/data/store.py
+        - src/keepsight/data/texts.py
         - src/keepsight/learning/inputs.py
         - src/keepsight/storage.py
       params: [scenario, image_size, precision, sample_seed, test_shots, upstream_budget]
@@ -101,12 +108,15 @@ stages:
         - work/shards/${item}
         - work/features/${item}
         - stages/views.py
-        - src/keepsight/scenarios/${scenario}/views.py
+        - src/keepsight/scenarios/${scenario}/model.py
+        - src/keepsight/scenarios/viewing.py
         - src/keepsight/backbones/backbone.py
         - src/keepsight/backbones/device.py
         - src/keepsight/backbones/folder.py
+        - src/keepsight/backbones/generative
         - src/keepsight/backbones/loading.py
         - src/keepsight/backbones/plain_vit.py
+        - src/keepsight/data/embeddings.py
         - src/keepsight/data/features.py
         - src/keepsight/data/images.py
         - src/keepsight/data/sampling.py
@@ -124,12 +134,14 @@ stages:
     cmd: python -m stages.plan
     deps:
       - work/checked.json
+      - work/backbone/backbone.json
       - work/shards
       - work/zero_shot
       - work/features
       - work/views
       - stages/plan.py
-      - src/keepsight/scenarios/${scenario}
+      - src/keepsight/backbones/folder.py
+      - src/keepsight/scenarios
       - src/keepsight/data
       - src/keepsight/storage.py
     params: [scenario, downstream, appended, upstream, tasks, base, classes, order, order_seed]
@@ -145,14 +157,17 @@ stages:
         - work/plan/train-${item.id}.json
         - stages/train.py
         - src/keepsight/scenarios/${scenario}/train.py
-        - src/keepsight/scenarios/${scenario}/inputs.py
-        - src/keepsight/scenarios/${scenario}/plan_files.py
+        - src/keepsight/scenarios/${scenario}/model.py
+        - src/keepsight/scenarios/plan_files.py
+        - src/keepsight/scenarios/reading.py
         - src/keepsight/learning
         - src/keepsight/backbones
+        - src/keepsight/data/embeddings.py
         - src/keepsight/data/features.py
         - src/keepsight/data/images.py
         - src/keepsight/data/shards.py
         - src/keepsight/data/store.py
+        - src/keepsight/data/texts.py
         - src/keepsight/data/views.py
         - src/keepsight/storage.py
       params: [scenario, image_size, precision, seed]
@@ -168,17 +183,19 @@ stages:
         - work/checkpoints/task-${item.id}
         - work/plan/evaluate-${item.id}.json
         - stages/evaluate.py
-        - src/keepsight/scenarios/${scenario}/evaluate.py
-        - src/keepsight/scenarios/${scenario}/inputs.py
-        - src/keepsight/scenarios/${scenario}/plan_files.py
-        - src/keepsight/scenarios/${scenario}/predictions.py
-        - src/keepsight/scenarios/${scenario}/probes.py
+        - src/keepsight/scenarios/${scenario}
+        - src/keepsight/scenarios/classifying.py
+        - src/keepsight/scenarios/plan_files.py
+        - src/keepsight/scenarios/predictions.py
+        - src/keepsight/scenarios/reading.py
         - src/keepsight/learning
         - src/keepsight/backbones
+        - src/keepsight/data/embeddings.py
         - src/keepsight/data/features.py
         - src/keepsight/data/images.py
         - src/keepsight/data/shards.py
         - src/keepsight/data/store.py
+        - src/keepsight/data/texts.py
         - src/keepsight/data/views.py
         - src/keepsight/storage.py
       params: [scenario, image_size, precision]
@@ -190,12 +207,12 @@ stages:
     deps:
       - work/plan/similarity.json
       - stages/similarity.py
-      - src/keepsight/scenarios/${scenario}/similarity.py
-      - src/keepsight/scenarios/${scenario}/plan_files.py
+      - src/keepsight/scenarios/plan_files.py
+      - src/keepsight/scenarios/similarity.py
       - src/keepsight/metrics/similarity.py
-      - src/keepsight/data/features.py
+      - src/keepsight/data
       - src/keepsight/storage.py
-    params: [scenario, distance, beta]
+    params: [distance, beta]
     outs: [results/similarity.json]
 
   metrics:
@@ -207,12 +224,15 @@ stages:
       - work/checkpoints
       - work/evaluations
       - results/similarity.json
+      - work/zero_shot
       - pipeline/datasets.yaml
+      - pipeline/scoring.yaml
       - stages/metrics.py
-      - src/keepsight/scenarios/${scenario}
+      - src/keepsight/scenarios
       - src/keepsight/metrics
       - src/keepsight/data
       - src/keepsight/backbones/folder.py
+      - src/keepsight/backbones/generative/decoding.py
       - src/keepsight/learning/checkpoint.py
       - src/keepsight/storage.py
     params:
@@ -226,22 +246,20 @@ stages:
     deps:
       - results/summary.json
       - results/details.json
+      - work/checkpoints
       - work/evaluations
       - stages/report.py
-      - src/keepsight/scenarios/${scenario}/probes.py
-      - src/keepsight/scenarios/${scenario}/report.py
-      - src/keepsight/report
-      - src/keepsight/storage.py
+      - src/keepsight
     params: [scenario]
     outs: [results/report.html, results/overview.png, results/summary.txt]
 
 plots:
   - accuracy:
-      title: Accuracy on the classes seen so far
+      title: Accuracy, mAP or CIDEr after each task
       x: task
       y:
         results/plots/accuracy.json: [method, frozen]
-      y_label: accuracy (%)
+      y_label: score
   - zero-shot:
       title: Mean change in zero-shot accuracy
       x: task

@@ -1,4 +1,5 @@
 # What runs. Edit it by hand or with `keepsight use`. How a method is tuned is in gin/.
+# class_incremental, multi_label or generation. `keepsight use` sets it from the downstream set.
 scenario: class_incremental
 backbone: clip-vit-b16
 # In pixels; null keeps the backbone's own size.
@@ -29,7 +30,7 @@ tasks: [{id: 1, after: 0}, {id: 2, after: 1}, {id: 3, after: 2}, {id: 4, after: 
 base: 0
 # Learn only so many classes, from the start of the order; null learns all.
 classes: null
-# label, shuffled, pcg64, or a list of class names or labels.
+# label, shuffled, pcg64, python, or a list of class names or labels.
 order: label
 order_seed: 1993
 

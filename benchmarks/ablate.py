@@ -19,7 +19,7 @@ from stages import check, evaluate, method, plan, train, views  # isort: skip  (
 from keepsight.layout import Layout
 from keepsight.metrics.accuracy import accuracy
 from keepsight.params import Params, load
-from keepsight.scenarios.class_incremental.predictions import Evaluation
+from keepsight.scenarios.predictions import Evaluation
 
 SHARED = ("data", "gin", "pipeline", "work/backbone", "work/shards", "work/zero_shot", "work/features")
 

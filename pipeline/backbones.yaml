@@ -10,3 +10,6 @@ stitched-vit-b16:
 # Plain ViTs, with no text tower.
 in21k-vit-b16: {kind: timm, model: vit_base_patch16_224.augreg_in21k, patch_size: 16}
 dino-vit-b16: {kind: timm, model: vit_base_patch16_224.dino, patch_size: 16}
+# For captions and questions. `decoding: {beams: 3}` would change a model's decoding; see docs/backbones.md.
+blip2-opt-2.7b: {kind: transformers, model: Salesforce/blip2-opt-2.7b, patch_size: 14}
+smolvlm-256m: {kind: transformers, model: HuggingFaceTB/SmolVLM-256M-Instruct, patch_size: 64}

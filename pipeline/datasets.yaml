@@ -159,3 +159,31 @@ domainnet:
   classes: 345
   fetch: DomainNet from ai.bu.edu/M3SDA, and sort it by its lists into FOLDER/train/CLASS and FOLDER/test/CLASS
   template: 'an image of a {}.'
+voc:
+  aliases: [pascal-voc]
+  kind: multi-label
+  classes: 20
+  fetch: PASCAL VOC 2007's trainval and test archives, unpacked into one VOCdevkit
+coco:
+  aliases: [ms-coco, coco2014]
+  kind: multi-label
+  classes: 80
+  fetch: COCO 2014's train and val images, and annotations/ with the instances files, into one folder
+# For captions and questions, `classes` counts the topics.
+coco-captions:
+  kind: captions
+  classes: 10
+  fetch: COCO 2014's train and val images, and annotations/ with the captions and instances files, into one folder
+vqav2:
+  aliases: [vqa2]
+  kind: questions
+  classes: 10
+  fetch: the same as for coco-captions, with VQAv2's train and val questions and annotations in annotations/
+textcaps:
+  kind: captions
+  classes: 9
+  fetch: TextCaps' train and val JSON files, and train_images/, into one folder
+textvqa:
+  kind: questions
+  classes: 9
+  fetch: TextVQA's train and val JSON files, and train_images/, into one folder

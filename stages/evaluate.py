@@ -1,6 +1,5 @@
 """Score the model as it stands after one task."""
 
-from keepsight.backbones.backbone import Backbone
 from keepsight.layout import Layout
 from keepsight.params import Params
 from keepsight.scenarios import step
@@ -8,7 +7,7 @@ from stages.running import run
 
 
 def evaluate(layout: Layout, params: Params, task: str) -> None:
-    backbone = Backbone(layout.backbone, params.image_size, params.precision)
+    backbone = step(params.scenario, "model").load(layout.backbone, params.image_size, params.precision)
     step(params.scenario, "evaluate").evaluate(layout, backbone, int(task))
 
 

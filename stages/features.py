@@ -1,6 +1,5 @@
 """Choose one dataset's training images, and encode them with the frozen model."""
 
-from keepsight.backbones.backbone import Backbone
 from keepsight.data.sampling import training_images
 from keepsight.data.shards import Shards
 from keepsight.layout import Layout
@@ -12,7 +11,7 @@ from stages.running import run
 def features(layout: Layout, params: Params, dataset: str) -> None:
     shards = Shards(layout.shards(dataset))
     chosen = training_images(shards, params.shots, params.scored_on, params.sample_seed)
-    backbone = Backbone(layout.backbone, params.image_size, params.precision)
+    backbone = step(params.scenario, "model").load(layout.backbone, params.image_size, params.precision)
     step(params.scenario, "encode").features(backbone, shards, chosen, layout.features(dataset))
 
 

@@ -8,7 +8,8 @@ from stages.running import run
 
 
 def method(layout: Layout, params: Params) -> None:
-    start, views = describe(layout.root, params.method, params.tuning, params.bindings, **read_json(layout.checked))
+    facts = read_json(layout.checked)
+    start, views = describe(layout.root, params.scenario, params.method, params.tuning, params.bindings, **facts)
     start.save(layout.checkpoint(0))
     views.save(layout.view_request)
 

@@ -1,14 +1,15 @@
-"""Work out accuracy, forgetting and SCR."""
+"""Work out the scenario's scores, forgetting and SCR."""
 
 from keepsight.data.catalogue import Catalogue
 from keepsight.layout import Layout
 from keepsight.params import Params
-from keepsight.scenarios import step
+from keepsight.scenarios import results, step
 from stages.running import run
 
 
 def metrics(layout: Layout, params: Params) -> None:
     stamped = {
+        "scenario": params.scenario,
         "image_size": params.image_size,
         "precision": params.precision,
         "shots": params.shots,
@@ -19,7 +20,7 @@ def metrics(layout: Layout, params: Params) -> None:
         "seed": params.seed,
     }
     left_out = [name for name in Catalogue(layout.pipeline).pool(params.pool) if name not in params.datasets]
-    step(params.scenario, "metrics").write(layout, len(params.tasks), stamped, left_out)
+    results.write(layout, step(params.scenario, "metrics").measure, len(params.tasks), stamped, left_out)
 
 
 if __name__ == "__main__":

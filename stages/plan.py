@@ -7,8 +7,7 @@ from stages.running import run
 
 
 def plan(layout: Layout, params: Params) -> None:
-    planner = step(params.scenario, "plan")
-    planner.write(layout, planner.curriculum(params), params.upstream)
+    step(params.scenario, "plan").write(layout, params)
 
 
 if __name__ == "__main__":

@@ -2,12 +2,12 @@
 
 from keepsight.layout import Layout
 from keepsight.params import Params
-from keepsight.scenarios import step
+from keepsight.scenarios import reporting, step
 from stages.running import run
 
 
 def report(layout: Layout, params: Params) -> None:
-    step(params.scenario, "report").write(layout)
+    reporting.write(layout, step(params.scenario, "report").compose)
 
 
 if __name__ == "__main__":

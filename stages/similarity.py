@@ -2,12 +2,12 @@
 
 from keepsight.layout import Layout
 from keepsight.params import Params
-from keepsight.scenarios import step
+from keepsight.scenarios.similarity import write
 from stages.running import run
 
 
 def similarity(layout: Layout, params: Params) -> None:
-    step(params.scenario, "similarity").write(layout, params.distance, params.beta)
+    write(layout, params.distance, params.beta)
 
 
 if __name__ == "__main__":

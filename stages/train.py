@@ -1,6 +1,5 @@
 """Teach the method one task."""
 
-from keepsight.backbones.backbone import Backbone
 from keepsight.layout import Layout
 from keepsight.params import Params
 from keepsight.scenarios import step
@@ -8,7 +7,7 @@ from stages.running import run
 
 
 def train(layout: Layout, params: Params, task: str) -> None:
-    backbone = Backbone(layout.backbone, params.image_size, params.precision)
+    backbone = step(params.scenario, "model").load(layout.backbone, params.image_size, params.precision)
     step(params.scenario, "train").train(layout, backbone, int(task), params.seed)
 
 

@@ -2,12 +2,17 @@
 
 from keepsight.layout import Layout
 from keepsight.params import Params
-from keepsight.scenarios import step
+from keepsight.scenarios import step, viewing
 from stages.running import run
 
 
 def views(layout: Layout, params: Params, dataset: str) -> None:
-    step(params.scenario, "views").write(layout, dataset, params.image_size, params.precision, params.sample_seed)
+    viewing.write(
+        layout,
+        dataset,
+        lambda: step(params.scenario, "model").load(layout.backbone, params.image_size, params.precision),
+        params.sample_seed,
+    )
 
 
 if __name__ == "__main__":

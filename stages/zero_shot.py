@@ -1,6 +1,5 @@
 """Encode the images that one dataset is scored on, and score the frozen model on them."""
 
-from keepsight.backbones.backbone import Backbone
 from keepsight.data.sampling import scored_images
 from keepsight.data.shards import Shards
 from keepsight.layout import Layout
@@ -16,7 +15,7 @@ def zero_shot(layout: Layout, params: Params, dataset: str, role: str) -> None:
         chosen = scored_images(shards, shots, params.upstream_budget, "test", params.sample_seed)
     else:
         chosen = scored_images(shards, params.test_shots, None, params.scored_on, params.sample_seed)
-    backbone = Backbone(layout.backbone, params.image_size, params.precision)
+    backbone = step(params.scenario, "model").load(layout.backbone, params.image_size, params.precision)
     step(params.scenario, "encode").zero_shot(backbone, shards, chosen, layout.zero_shot(dataset))
 
 

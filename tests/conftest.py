@@ -10,6 +10,7 @@ import pytest
 from hypothesis import settings
 
 import tiny
+import tiny_captioners
 from keepsight.backbones.fetch import save_backbone
 from keepsight.backbones.names import Source
 from keepsight.project.creating import create
@@ -71,3 +72,44 @@ def project(pristine, tmp_path, monkeypatch):
     copy = pristine.copy(tmp_path / "project")
     monkeypatch.chdir(copy.root)
     return copy
+
+
+@pytest.fixture(scope="session")
+def captioner_sources(tmp_path_factory):
+    savers = {"blip2": tiny_captioners.save_blip2, "smolvlm": tiny_captioners.save_smolvlm}
+    return {name: save(tmp_path_factory.mktemp(name)) for name, save in savers.items()}
+
+
+@pytest.fixture(scope="session")
+def captioners(tmp_path_factory, captioner_sources):
+    """The backbone stage's output for each family, with short texts."""
+    folders = {name: tmp_path_factory.mktemp(f"saved-{name}") for name in captioner_sources}
+    for name, source in captioner_sources.items():
+        decoding = {"caption_tokens": [1, 4], "answer_tokens": [1, 1], "beams": 2 if name == "blip2" else 1}
+        save_backbone(name, Source("transformers", str(source), decoding=decoding), folders[name])
+    return folders
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory, clip):
+    """As `encoded`, with several labels an image. One upstream set has single labels, and one shares three classes."""
+    upstream = {"far": ("ship", "car", "jet"), "zoo": tiny.scenes(("Cat", "ant", "fox", "yak"))}
+    root = tmp_path_factory.mktemp("scenes")
+    return Workspace.create(root, clip, tiny.scenes(), upstream, scenario="multi_label", method="declip")
+
+
+@pytest.fixture(scope="session")
+def captioned(tmp_path_factory, captioners):
+    """As `encoded`, for each family: with captions for SmolVLM's, and with questions for BLIP-2's."""
+    return {
+        name: Workspace.create(
+            tmp_path_factory.mktemp(f"texts-{name}"),
+            folder,
+            tiny.texts(name == "blip2"),
+            {},
+            scenario="generation",
+            method="eca",
+            backbone_name="smolvlm-256m",
+        )
+        for name, folder in captioners.items()
+    }

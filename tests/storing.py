@@ -8,15 +8,19 @@ from keepsight.data import store
 from keepsight.data.ingest import Choices, ingest
 from keepsight.data.sharding import write_shards
 from keepsight.data.sources import detection
+from keepsight.data.sources.topics import assign
+from workspace import REPOSITORY
 
 _numbers = itertools.count()
 
 
 class Stored:
-    def __init__(self, tmp_path, files, target="", label_column=None, **choices):
+    def __init__(self, tmp_path, files, target="", label_column=None, kind=None, topics=None, **choices):
         home = tmp_path / f"case-{next(_numbers)}"
         self.source, self.folder = tiny.write(home / "source", files), home / "stored"
-        findings = ingest(detection.read(self.source / target, home, label_column), Choices(**choices), self.folder)
+        listing = detection.read(self.source / target, home, label_column, kind)
+        listing = assign(listing, topics and self.source / topics, REPOSITORY / "pipeline" / "topics")
+        findings = ingest(listing, Choices(**choices), self.folder)
         self.card, self.notes = findings.card, "\n".join(findings.notes)
 
     def images(self):
@@ -26,6 +30,19 @@ class Stored:
             for split in self.card.counts
             for sample in store.read_samples(self.folder, split)
         )
+
+    def targets(self):
+        """By file name: the split, and the names of its classes, or its topic and texts."""
+        names, several = self.card.classes, self.card.kind == "multi-label"
+        return {
+            sample.source.rpartition("/")[2]: (
+                (split, [names[label] for label in sample.target])
+                if several
+                else (split, names[sample.label], sample.target)
+            )
+            for split in self.card.counts
+            for sample in store.read_samples(self.folder, split)
+        }
 
     def shard(self):
         write_shards(self.folder, self.folder.with_name("shards"))

@@ -15,7 +15,7 @@ from keepsight.data.features import Features
 from keepsight.data.images import Blob
 from keepsight.data.shards import Shards
 from keepsight.learning import lifecycle
-from keepsight.scenarios.class_incremental.predictions import Evaluation
+from keepsight.scenarios.predictions import Evaluation
 from stages import evaluate
 from workspace import METHODS, Workspace
 

@@ -6,6 +6,7 @@ import re
 import pytest
 import yaml
 
+from keepsight.params import SCENARIOS
 from workspace import REPOSITORY
 
 STAGES = {
@@ -21,25 +22,27 @@ def script(stage):
     return REPOSITORY / (stage["cmd"].split()[2].replace(".", "/") + ".py")
 
 
-def imported(path, found):
+def imported(path, scenario, found):
     """The project's files that `path` imports, at any depth, with the scenario's steps among them."""
     if path in found or not path.is_file():
         return found
     found.add(path)
     text = path.read_text()
-    modules = [f"keepsight.scenarios.class_incremental.{name}" for name in re.findall(r'step\(.*?, "(\w+)"\)', text)]
+    modules = [f"keepsight.scenarios.{scenario}.{name}" for name in re.findall(r'step\(.*?, "(\w+)"\)', text)]
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.ImportFrom):
             modules += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
     for module in modules:
-        imported(REPOSITORY / "src" / (module.replace(".", "/") + ".py"), found)
+        imported(REPOSITORY / "src" / (module.replace(".", "/") + ".py"), scenario, found)
     return found
 
 
+@pytest.mark.parametrize("scenario", SCENARIOS)
 @pytest.mark.parametrize("name", STAGES)
-def test_a_stage_depends_on_all_the_code_that_it_imports(name):
-    deps = [REPOSITORY / dep.replace("${scenario}", "class_incremental") for dep in STAGES[name]["deps"]]
-    code = {path for path in imported(script(STAGES[name]), set()) if not NEUTRAL.match(path.as_posix())}
+def test_a_stage_depends_on_all_the_code_that_it_imports(name, scenario):
+    deps = [REPOSITORY / dep.replace("${scenario}", scenario) for dep in STAGES[name]["deps"]]
+    assert all(dep.exists() for dep in deps if dep.is_relative_to(REPOSITORY / "src"))
+    code = {path for path in imported(script(STAGES[name]), scenario, set()) if not NEUTRAL.match(path.as_posix())}
     assert {path for path in code if not any(path.is_relative_to(dep) for dep in deps)} == set()
 
 
@@ -51,5 +54,5 @@ def test_a_stage_depends_on_exactly_the_params_that_it_reads(name):
 
 @pytest.mark.parametrize("name", ["check", "shard", "plan", "similarity", "metrics", "report"])
 def test_a_stage_without_a_model_does_not_import_torch(name):
-    sources = imported(REPOSITORY / "stages" / f"{name}.py", set())
+    sources = {path for one in SCENARIOS for path in imported(REPOSITORY / "stages" / f"{name}.py", one, set())}
     assert [path.name for path in sources if re.search(r"^(import|from) torch", path.read_text(), re.M)] == []

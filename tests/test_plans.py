@@ -8,7 +8,7 @@ from keepsight.data.store import Card
 from keepsight.data.tasks import order_classes, split_classes
 from keepsight.errors import KeepsightError
 from keepsight.params import Params, chain
-from keepsight.scenarios.class_incremental import plan
+from keepsight.scenarios import planning
 
 NAMES = ["ant", "Bee", "cat", "dog"]
 class_sizes = st.lists(st.integers(1, 30), min_size=2, max_size=6)
@@ -54,7 +54,7 @@ def test_a_base_task_counts_as_one_of_the_tasks():
 
 def test_a_subset_and_an_appended_dataset():
     params = Params(downstream="a", appended=["b"], tasks=chain(3), classes=3, order=[3, 2, 1])
-    tasks = plan.assign(plan.curriculum(params), {"a": card(NAMES), "b": card(["oak", "elm"])})
+    tasks = planning.assign(planning.curriculum(params), {"a": card(NAMES), "b": card(["oak", "elm"])})
     assert tasks == [("a", [3, 2]), ("a", [1]), ("b", [0, 1])]
 
 
@@ -77,7 +77,7 @@ def test_a_subset_and_an_appended_dataset():
 )
 def test_an_impossible_plan_is_refused(values, cards, message):
     with pytest.raises(KeepsightError, match=message):
-        plan.check(Params(**{"downstream": "a", "tasks": chain(2)} | values), {"a": card(NAMES)} | cards)
+        planning.check(Params(**{"downstream": "a", "tasks": chain(2)} | values), {"a": card(NAMES)} | cards)
 
 
 @given(class_sizes, st.integers(1, 10), st.integers(0, 99))

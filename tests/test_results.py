@@ -9,7 +9,7 @@ import pytest
 from keepsight.errors import KeepsightError
 from keepsight.metrics.scr_files import scr_from_files
 from keepsight.params import chain
-from keepsight.scenarios.class_incremental.predictions import Evaluation
+from keepsight.scenarios.predictions import Evaluation
 from keepsight.storage import read_json
 from stages import evaluate, similarity
 from workspace import Workspace

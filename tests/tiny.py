@@ -1,6 +1,7 @@
 """Random-weight models of the real architectures, and images that they can tell apart."""
 
 import io
+import itertools
 import json
 import string
 import zlib
@@ -61,6 +62,35 @@ def picture(name, number):
     pattern = np.random.RandomState(seed).uniform(0, 255, (2, 2, 3)).repeat(8, 0).repeat(8, 1)
     noise = np.random.RandomState([seed, number]).normal(0, 30, pattern.shape)
     return Image.fromarray((pattern + noise).clip(0, 255).astype(np.uint8))
+
+
+def scene(names, number):
+    """A blend of the classes' pictures."""
+    return encoded(Image.fromarray(np.mean([picture(name, number) for name in names], axis=0).astype(np.uint8)))
+
+
+def scenes(classes=CLASSES):
+    """A table with its images: every class alone, and with each of the next two."""
+    found, rows = {}, ["path,labels,split"]
+    for split, copy in (("train", 0), ("train", 1), ("test", 2)):
+        for first, step in itertools.product(range(len(classes)), range(3)):
+            names, path = sorted({classes[first], classes[(first + step) % len(classes)]}), f"{len(rows)}.png"
+            found[path] = scene(names, 10 * copy + step)
+            rows.append(f"{path},{';'.join(names)},{split}")
+    return found | {"labels.csv": "\n".join(rows)}
+
+
+def texts(asks=False, topics=CLASSES[:3]):
+    """JSON Lines with its images. A caption, or the answer to every question, names the topic."""
+    found, rows = {}, []
+    for topic, number in itertools.product(topics, range(9)):
+        found[path := f"{topic}{number}.png"] = encoded(picture(topic, number))
+        row = {"image": path, "topic": topic, "split": "train" if number < 6 else "test"}
+        if asks:
+            rows += [row | {"question": one, "answers": [topic] * 9 + ["fox"]} for one in ("what", "what is it")]
+        else:
+            rows.append(row | {"text": [f"a {topic}", f"{topic} {CLASSES[3 + number % 3]}"]})
+    return found | {"texts.jsonl": "\n".join(map(json.dumps, rows))}
 
 
 def encoded(image, kind="PNG", **options):

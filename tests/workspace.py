@@ -4,20 +4,30 @@ import shutil
 from pathlib import Path
 
 import tiny
-from keepsight.backbones.backbone import Backbone
+from keepsight.backbones.generative.responding import Item
 from keepsight.data.ingest import Choices, ingest
+from keepsight.data.shards import Shards
 from keepsight.data.sources import detection
+from keepsight.data.texts import read_items
 from keepsight.layout import Layout
+from keepsight.learning.configuration import method_files
 from keepsight.learning.lifecycle import load_method
 from keepsight.params import Params, chain
-from keepsight.scenarios.class_incremental.inputs import Reader
-from keepsight.scenarios.class_incremental.plan_files import Plan, evaluate_file
+from keepsight.scenarios import step
+from keepsight.scenarios.plan_files import Plan, evaluate_file
+from keepsight.scenarios.reading import Reader
 from keepsight.storage import read_json
 from stages import check, evaluate, features, method, metrics, plan, report, shard, similarity, train, views, zero_shot
 
 REPOSITORY = Path(__file__).parents[1]
-METHODS = sorted(path.stem for path in (REPOSITORY / "gin").glob("*.gin"))
 UPSTREAM = {"near": ("ant", "wasp", "moth"), "far": ("ship", "car", "jet"), "other": ("oak", "fir", "elm")}
+
+
+def methods_of(scenario):
+    return list(method_files(REPOSITORY / "gin", scenario))
+
+
+METHODS = methods_of("class_incremental")
 
 
 class Workspace:
@@ -25,15 +35,15 @@ class Workspace:
         self.layout, self.params = Layout(root), params
 
     @classmethod
-    def create(cls, root, backbone, classes=tiny.CLASSES, upstream=UPSTREAM, **values):
-        """Everything up to the frozen features."""
+    def create(cls, root, backbone, classes=tiny.CLASSES, upstream=UPSTREAM, backbone_name="clip-vit-b16", **values):
+        """Everything up to the frozen features. A dataset is given by its class names, or by its files."""
         defaults = {"downstream": "animals", "upstream": list(upstream), "tasks": chain(3), "tuning": "small"}
-        self = cls(root, Params(**defaults | values))
+        self = cls(root, Params(backbone=backbone_name, **defaults | values))
         for folder in ("gin", "pipeline"):
             shutil.copytree(REPOSITORY / folder, root / folder)
         shutil.copytree(backbone, self.layout.backbone)
         for name, names in {"animals": classes, **upstream}.items():
-            source = tiny.write(root / "sources" / name, tiny.files(names))
+            source = tiny.write(root / "sources" / name, names if isinstance(names, dict) else tiny.files(names))
             ingest(detection.read(source, root), Choices(), self.layout.data / name)
             self.run(shard.shard, name)
             self.run(zero_shot.zero_shot, name, "downstream" if name == "animals" else "upstream")
@@ -69,13 +79,31 @@ class Workspace:
         return read_json(self.layout.results / "summary.json")
 
     def details(self):
-        return read_json(self.layout.results / "details.json")
+        return self.result("details.json")
+
+    def result(self, name):
+        return read_json(self.layout.results / name)
+
+    def backbone(self):
+        return step(self.params.scenario, "model").load(self.layout.backbone, None, "float32")
 
     def load(self, task):
-        return load_method(self.layout.checkpoint(task), Backbone(self.layout.backbone))
+        return load_method(self.layout.checkpoint(task), self.backbone())
 
     def scored(self, task):
         """The downstream test images and classes after a task, and those of the first upstream set."""
         planned = Plan.load(evaluate_file(self.layout.plan, task))
         reader = Reader(self.layout, self.layout.zero_shot, "cpu")
         return [(reader.images(parts), reader.classes(parts)) for parts in (planned.tasks, planned.upstream[:1])]
+
+    def scored_scenes(self, task):
+        """All downstream test images, the classes seen after a task, and which of them each image shows."""
+        parts = Plan.load(evaluate_file(self.layout.plan, task)).tasks
+        reader = Reader(self.layout, self.layout.zero_shot, "cpu")
+        images, _, shown = reader.everything("animals")
+        return images, reader.classes(parts), shown[:, [label for part in parts for label in part.labels]]
+
+    def items(self, topics=None):
+        """Training items of a dataset of texts."""
+        stored = read_items(Shards(self.layout.shards("animals")), self.layout.features("animals"), topics)
+        return [Item(one.image, one.embedding, one.question, one.answers) for one in stored]

@@ -7,3 +7,23 @@ starter:
   shots: 16
   test_shots: 15
   tuning: small
+# The other two learn scenes that are composed from the starter's images. See starter/README.md.
+starter-multilabel:
+  scenario: multi_label
+  method: declip
+  downstream: composed-scenes
+  upstream: [clipart-clothing]
+  tasks: 3
+  image_size: 112
+  shots: 12
+  test_shots: 10
+  tuning: small
+starter-captions:
+  scenario: generation
+  backbone: smolvlm-256m
+  method: eca
+  downstream: composed-captions
+  tasks: 3
+  shots: 16
+  test_shots: 8
+  tuning: small

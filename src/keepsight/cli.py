@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -42,6 +42,13 @@ def add(
     names: Annotated[Path | None, Option(help="Class names: one a line, or a `label,name` table.")] = None,
     templates: Annotated[Path | None, Option(help="Zero-shot prompts, one a line, with {} for the name.")] = None,
     label_column: Annotated[str | None, Option(help="The label's column in a table or Parquet file.")] = None,
+    kind: Annotated[
+        Literal["single-label", "multi-label", "captions", "questions"] | None,
+        Option(case_sensitive=False, help="What the data holds, where its files leave that open."),
+    ] = None,
+    topics: Annotated[
+        Path | None, Option(help="For texts: lines of `topic: word, word`, or an `image,topic` table.")
+    ] = None,
     resplit: Annotated[bool, Option("--resplit", help="Pool all images, and make a seeded split.")] = False,
     seed: Annotated[int, Option(min=0, max=2**32 - 1, help="The seed of a split that is made here.")] = 0,
     test_only: Annotated[bool, Option("--test-only", help="Keep only what an upstream set needs.")] = False,
@@ -54,7 +61,9 @@ def add(
     from keepsight.project.tools import find_project
 
     choices = Choices(names, templates, resplit, skip_broken, seed)
-    print(adding.add(find_project(), adding.Request(name, path, choices, label_column, test_only, replace)))
+    print(
+        adding.add(find_project(), adding.Request(name, path, choices, label_column, test_only, replace, kind, topics))
+    )
 
 
 @app.command()
@@ -72,7 +81,7 @@ def use(
     test_shots: Annotated[int | None, Option(min=0, help="Scored images a class; 0 for all.")] = None,
     upstream_budget: Annotated[int | None, Option(min=0, help="Scored images per upstream set; 0 for all.")] = None,
     image_size: Annotated[int | None, Option(min=0, help="In pixels; 0 for the backbone's own.")] = None,
-    order: Annotated[str | None, Option(help="label, shuffled, pcg64, or classes as A,B,C.")] = None,
+    order: Annotated[str | None, Option(help="label, shuffled, pcg64, python, or classes as A,B,C.")] = None,
     order_seed: Annotated[int | None, Option(min=0, help="The seed of a shuffled order.")] = None,
     scored_on: Annotated[str | None, Option(help="test, or validation while choosing settings.")] = None,
     tuning: Annotated[str | None, Option(help="paper, or small for a few images a class.")] = None,

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from ruamel.yaml import YAML
@@ -25,6 +25,8 @@ def _not_boolean(value: object) -> object:
     return value
 
 
+Scenario = Literal["class_incremental", "multi_label", "generation"]
+SCENARIOS: tuple[Scenario, ...] = get_args(Scenario)
 Name = Annotated[str, AfterValidator(checked_name)]
 Count = Annotated[int, BeforeValidator(_not_boolean), Field(gt=0)]
 Natural = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0, lt=2**32)]
@@ -47,7 +49,7 @@ class Params(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    scenario: Literal["class_incremental"] = "class_incremental"
+    scenario: Scenario = "class_incremental"
     backbone: str = "clip-vit-b16"
     image_size: Count | None = None
     precision: Literal["float32", "bfloat16"] = "float32"
@@ -66,7 +68,7 @@ class Params(BaseModel):
     tasks: list[Link]
     base: Natural = 0
     classes: Count | None = None
-    order: Literal["label", "shuffled", "pcg64"] | list[int | str] = "label"
+    order: Literal["label", "shuffled", "pcg64", "python"] | list[int | str] = "label"
     order_seed: Natural = 1993
 
     method: str = "dfa-moe"

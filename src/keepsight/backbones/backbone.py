@@ -1,6 +1,5 @@
 """A pretrained model as methods see it: pixels and prompts in, features out."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -26,7 +25,10 @@ Result = TypeVar("Result")
 class Backbone:
     """Two towers at one image size and precision. The weights load when they are first needed."""
 
-    def __init__(self, folder: Path, image_size: int | None = None, precision: str = "float32") -> None:
+    def __init__(
+        self, folder: Path, image_size: int | None = None, precision: str = "float32", whole_images: bool = False
+    ) -> None:
+        """With `whole_images`, they are resized to the square and not cropped, whatever the model's own rule."""
         self.info = BackboneInfo.load(folder)
         self.image_size = image_size or self.info.image_size
         if (patch := self.info.patch_size) and self.image_size % patch:
@@ -36,8 +38,8 @@ class Backbone:
             )
         self.device = device()
         self.batch_size = 32 if self.device.type == "cpu" else 256  # when no gradient is kept
-        self.passes: Counter[str] = Counter()  # images and prompts that went through each tower
-        self._folder = folder
+        self.passes = {"image": 0, "text": 0}  # images and prompts that went through each tower
+        self._folder, self._whole_images = folder, whole_images
         self._bfloat16 = precision == "bfloat16"
 
     @cached_property
@@ -54,8 +56,9 @@ class Backbone:
 
     def normalised(self, pixels: Tensor) -> Tensor:
         """uint8 [B, 3, H, W] -> the image tower's input, on the device."""
-        config = self.model.visual.preprocess_cfg
-        mean, std = (torch.tensor(config[key], device=self.device).view(-1, 1, 1) for key in ("mean", "std"))
+        mean, std = (
+            torch.tensor(self._preprocessing[key], device=self.device).view(-1, 1, 1) for key in ("mean", "std")
+        )
         return (pixels.to(self.device) / 255 - mean) / std
 
     def encode_pixels(self, pixels: Tensor) -> Tensor:
@@ -68,7 +71,7 @@ class Backbone:
     def encode_prompts(self, prompts: Sequence[str]) -> Tensor:
         """-> float32 [P, D], not normalised."""
         self.passes["text"] += len(prompts)
-        tokens = self._without_padding(self._tokenizer(list(prompts)))
+        tokens = self._without_padding(self.tokenizer(list(prompts)))
         with self.autocast():
             features: Tensor = self.model.encode_text(tokens.to(self.device), normalize=False)
         return features.float()
@@ -100,11 +103,15 @@ class Backbone:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self._bfloat16)
 
     @cached_property
-    def _resize(self) -> Any:
-        return loading.resizing(self.model)
+    def _preprocessing(self) -> dict[str, Any]:
+        return dict(self.model.visual.preprocess_cfg)
 
     @cached_property
-    def _tokenizer(self) -> Any:
+    def _resize(self) -> Any:
+        return loading.resizing(self.model, self._whole_images)
+
+    @cached_property
+    def tokenizer(self) -> Any:
         return loading.load_tokenizer(self._folder)
 
     @cached_property

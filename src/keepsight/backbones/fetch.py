@@ -12,8 +12,9 @@ from safetensors.torch import save_file
 
 from keepsight.backbones import plain_vit, stitched
 from keepsight.backbones.folder import CONFIG_FILE, WEIGHTS_FILE, BackboneInfo
+from keepsight.backbones.generative import fetch as generative
 from keepsight.backbones.loading import load_model
-from keepsight.backbones.names import FALLBACK, Source, display_name
+from keepsight.backbones.names import FALLBACK, SMALL_CAPTIONER, Source, display_name
 from keepsight.errors import KeepsightError, unknown
 from keepsight.storage import digest, read_json, write_json
 
@@ -50,6 +51,8 @@ def download(name: str, source: Source) -> None:
         if source.kind == "stitched":
             stitched.download(source.model)
             stitched.download(str(source.weights))
+        elif source.generates:
+            generative.download(source)
         elif source.kind == "timm":
             plain_vit.PlainVit(source.model)
         elif source.weights:
@@ -57,7 +60,8 @@ def download(name: str, source: Source) -> None:
         elif source.model.startswith("hf-hub:"):
             download_pretrained_from_hf(source.model.removeprefix("hf-hub:"))
     except (OSError, ValueError) as error:
-        advice = "" if name == FALLBACK else f", or run `keepsight use --backbone {FALLBACK}`"
+        other = SMALL_CAPTIONER if source.generates else FALLBACK
+        advice = "" if name == other else f", or run `keepsight use --backbone {other}`"
         raise WeightsUnavailableError(
             f"The hub did not give the weights of {name}. Check the name and the connection{advice}."
         ) from error
@@ -66,6 +70,9 @@ def download(name: str, source: Source) -> None:
 def save_backbone(name: str, source: Source, out: Path) -> None:
     download(name, source)
     out.mkdir(parents=True, exist_ok=True)
+    if source.generates:
+        generative.save(name, source, out)
+        return
     model: Any
     if source.kind == "timm":
         model, weights = plain_vit.save(source.model, out), out / plain_vit.WEIGHTS_FILE

@@ -35,7 +35,7 @@ def load_tokenizer(folder: Path) -> Any:
     return open_clip.get_tokenizer(f"local-dir:{folder}")
 
 
-def resizing(model: Any) -> Any:
+def resizing(model: Any, whole_images: bool) -> Any:
     """The model's own test transform up to the PIL image, before it makes and normalises a tensor."""
     import open_clip
 
@@ -43,7 +43,7 @@ def resizing(model: Any) -> Any:
     transform = open_clip.image_transform(
         config["size"],
         is_train=False,
-        resize_mode=config["resize_mode"],
+        resize_mode="squash" if whole_images else config["resize_mode"],
         interpolation=config["interpolation"],
         fill_color=config["fill_color"],
     )

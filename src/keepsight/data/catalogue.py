@@ -6,17 +6,20 @@ from pathlib import Path
 
 import yaml
 
+from keepsight.data.store import Kind
+
 
 @dataclass(frozen=True)
 class Known:
     name: str
     classes: int
-    template: str  # for a local copy that brings none
+    template: str = "a photo of a {}."  # for a local copy that brings none
     index: int | None = None  # in the DFA-MoE code. The datasets that have one are the DFA-CIL pool.
     aliases: list[str] = field(default_factory=list)
     hub: str | None = None
     fetch: str | None = None  # what to get by hand, where there is no download
     unsplit: bool = False  # the hub's copy is all test images, so `add` splits it
+    kind: Kind | None = None  # what to read, where one layout holds several kinds
     names: dict[str, str] = field(default_factory=dict)
 
     def how_to_get(self) -> str:

@@ -25,4 +25,8 @@ class Features:
 
     @classmethod
     def load(cls, folder: Path) -> "Features":
-        return cls(FEATURES.read(folder / INFO_FILE)["split"], **read_arrays(folder / ARRAYS_FILE))
+        return cls(cls.split_of(folder), **read_arrays(folder / ARRAYS_FILE))
+
+    @staticmethod
+    def split_of(folder: Path) -> str:
+        return str(FEATURES.read(folder / INFO_FILE)["split"])

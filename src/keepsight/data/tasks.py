@@ -1,5 +1,6 @@
 """Put a dataset's classes in order, and split them into tasks."""
 
+import random
 from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
@@ -8,7 +9,7 @@ import numpy as np
 
 from keepsight.errors import KeepsightError, brief, unknown
 
-Order = Literal["label", "shuffled", "pcg64"] | list[int | str]
+Order = Literal["label", "shuffled", "pcg64", "python"] | list[int | str]
 
 
 def order_classes(names: Sequence[str], order: Order, seed: int) -> list[int]:
@@ -19,6 +20,10 @@ def order_classes(names: Sequence[str], order: Order, seed: int) -> list[int]:
         return [int(label) for label in np.random.RandomState(seed).permutation(len(names))]
     if order == "pcg64":
         return [int(label) for label in np.random.Generator(np.random.PCG64(seed)).permutation(len(names))]
+    if order == "python":  # the sorted names under Python's own shuffle, as in ECA's code
+        by_name = sorted(range(len(names)), key=names.__getitem__)
+        random.Random(seed).shuffle(by_name)
+        return by_name
     labels = [_label(names, item) for item in order]
     if repeated := [names[label] for label, count in Counter(labels).items() if count > 1]:
         raise KeepsightError(f"`order` names a class more than once: {brief(repeated)}.")

@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-Augmentation = list[Literal["flip", "crop", "colour", "autoaugment", "randaugment", "occlusion"]]
+Augmentation = list[Literal["flip", "crop", "colour", "autoaugment", "randaugment", "occlusion", "cutout"]]
 
 
 def augment(pixels: Tensor, steps: Sequence[str]) -> Tensor:
@@ -23,6 +23,7 @@ def augment(pixels: Tensor, steps: Sequence[str]) -> Tensor:
         "autoaugment": v2.AutoAugment(),
         "randaugment": v2.RandAugment(),
         "occlusion": occlude,
+        "cutout": cut_out,
     }
     transform = v2.Compose([known[step] for step in steps])
     return torch.stack([transform(image) for image in pixels.cpu()])
@@ -37,4 +38,15 @@ def occlude(image: Tensor) -> Tensor:
     top, left = (int(torch.randint(room + 1, ())) for room in (rows - height, columns - width))
     covered = image.clone()
     covered[:, top : top + height, left : left + width] = torch.randint(256, (3, height, width), dtype=torch.uint8)
+    return covered
+
+
+def cut_out(image: Tensor) -> Tensor:
+    """uint8 [3, H, W] with one random colour over a fifth of each side, around a random point."""
+    spans = []
+    for side in image.shape[1:]:
+        centre, half = int(torch.randint(side, ())), max(round(0.1 * side), 1)
+        spans.append(slice(max(centre - half, 0), centre + half))
+    covered = image.clone()
+    covered[:, spans[0], spans[1]] = torch.randint(256, (3, 1, 1), dtype=torch.uint8)
     return covered

@@ -1,4 +1,4 @@
-"""Build a method from gin. A method exists when `gin/<name>.gin` does: there is no other registry."""
+"""Build a method from gin. A method exists when its file under `gin/` does: there is no other registry."""
 
 import dataclasses
 import os
@@ -13,23 +13,40 @@ from pathlib import Path
 import gin
 from pydantic import TypeAdapter, ValidationError
 
-from keepsight.errors import KeepsightError, unknown
-from keepsight.learning.method import Method
+from keepsight.errors import KeepsightError, brief, unknown
+from keepsight.learning.method import Learner
+from keepsight.params import SCENARIOS
 from keepsight.storage import digest
 
 PAPER = "paper"  # the tuning that adds nothing to a method's own file
 
 
-def resolve(folder: Path, name: str, tuning: str = PAPER, bindings: Sequence[str] = ()) -> str:
+def method_files(root: Path, scenario: str) -> dict[str, Path]:
+    """By name. Class-incremental methods lie in gin/ itself, and those of another scenario in its folder there."""
+    folder = root if scenario == SCENARIOS[0] else root / scenario
+    return {path.stem: path for path in sorted(folder.glob("*.gin"))}
+
+
+def resolve(
+    root: Path, name: str, tuning: str = PAPER, bindings: Sequence[str] = (), scenario: str = SCENARIOS[0]
+) -> str:
     """The method's whole configuration as gin text: its file, its tuning's file, then the bindings."""
-    if name not in (methods := sorted(path.stem for path in folder.glob("*.gin"))):
+    if name not in (methods := method_files(root, scenario)):
+        if others := [other for other in SCENARIOS if name in method_files(root, other)]:
+            raise KeepsightError(
+                f"{name} is a method of the {others[0]} scenario, and this run's is {scenario}. "
+                f"Learn a dataset of that kind, or choose from: {brief(methods)}."
+            )
         raise unknown("method", name, methods)
-    if tuning not in (tunings := [PAPER, *sorted({path.parent.name for path in folder.glob("*/*.gin")})]):
+    folder = methods[name].parent
+    if tuning not in (
+        tunings := [PAPER, *sorted({path.parent.name for path in folder.glob("*/*.gin")} - {*SCENARIOS})]
+    ):
         raise unknown("tuning", tuning, tunings)
     gin.clear_config()
-    for path in (folder / f"{name}.gin", folder / tuning / f"{name}.gin"):
+    for path in (methods[name], folder / tuning / f"{name}.gin"):
         if path.is_file():
-            with _blame(f"{folder.name}/{path.relative_to(folder).as_posix()}"):
+            with _blame(path.relative_to(root.parent).as_posix()):
                 gin.parse_config(path.read_text(encoding="utf-8-sig"))
     for binding in bindings:
         _bind(binding)
@@ -41,7 +58,7 @@ def resolve(folder: Path, name: str, tuning: str = PAPER, bindings: Sequence[str
     return config
 
 
-def build(config: str) -> Method:
+def build(config: str) -> Learner:
     """The method that `config` describes, with every setting checked against its annotation."""
     gin.clear_config()
     with _blame("The method's configuration"):
@@ -69,9 +86,9 @@ def code_digests(source: Path) -> dict[str, str]:
     }
 
 
-def _method_class() -> type[Method]:
+def _method_class() -> type[Learner]:
     try:
-        chosen: type[Method] = gin.query_parameter("%METHOD").configurable.wrapper
+        chosen: type[Learner] = gin.query_parameter("%METHOD").configurable.wrapper
     except ValueError as error:
         raise KeepsightError("The method's gin file needs a line `METHOD = @YourClass`.") from error
     return chosen

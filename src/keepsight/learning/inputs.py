@@ -60,7 +60,7 @@ class Task:
     """One task's training images. Labels index `seen`, whose last classes are the new ones."""
 
     images: Images
-    labels: Tensor  # [N]
+    labels: Tensor  # [N]; with several labels an image, 0 or 1 for each new class, [N, new]
     seen: Classes
     first: int  # the label of the first new class
     views: Tensor  # [M, views, D]: frozen features of the changed copies that the method asked for

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -16,17 +17,22 @@ from keepsight.data.views import ViewRequest
 from keepsight.errors import KeepsightError, brief
 from keepsight.learning import configuration
 from keepsight.learning.checkpoint import STATE_FILE, Checkpoint
-from keepsight.learning.inputs import Task
-from keepsight.learning.method import Method
+from keepsight.learning.method import Learner
 from keepsight.learning.trainer import Trainer
 from keepsight.storage import damaged, digest
 
 
 def describe(
-    project: Path, name: str, tuning: str, bindings: Sequence[str], classes: Sequence[str], has_text: bool
+    project: Path,
+    scenario: str,
+    name: str,
+    tuning: str,
+    bindings: Sequence[str],
+    classes: Sequence[str],
+    has_text: bool,
 ) -> tuple[Checkpoint, ViewRequest]:
     """The checkpoint before the first task, with settings and code but nothing learned, and the views it needs."""
-    config = configuration.resolve(project / "gin", name, tuning, bindings)
+    config = configuration.resolve(project / "gin", name, tuning, bindings, scenario)
     method = configuration.build(config)
     if method.needs_text and not has_text:
         raise KeepsightError(f"{name} needs a text tower, and this backbone has none. Change one of the two.")
@@ -46,8 +52,8 @@ def _is_tracked(file: Path) -> bool:
     return file.parts[0] == "gin" and ".." not in file.parts
 
 
-def load_method(folder: Path, backbone: Backbone, to_learn: bool = False) -> Method:
-    """The method in a checkpoint. It may change `backbone`, which is then its own."""
+def load_method(folder: Path, backbone: Backbone, to_learn: bool = False) -> Any:
+    """The `Learner` in a checkpoint. It may change `backbone`, which is then its own."""
     checkpoint = Checkpoint.load(folder)
     method = configuration.build(checkpoint.config)
     method.attach(backbone)
@@ -67,12 +73,12 @@ def seed_task(seed: int, number: int) -> None:
     set_seed(int(np.random.SeedSequence([seed, number]).generate_state(1)[0]))
 
 
-def learn_task(method: Method, task: Task, title: str, before: Checkpoint, out: Path) -> None:
-    """Teach `method` one task, and save it in `out`."""
+def learn_task(method: Learner, task: Any, seen: Sequence[str], title: str, before: Checkpoint, out: Path) -> None:
+    """Teach `method` one task, after which it knows the classes in `seen`, and save it in `out`."""
     trainer = Trainer(title, method.learned)
     with torch.no_grad():  # `Trainer.fit` turns gradients on
         method.learn(task, trainer)
-    method.known = task.seen.names
+    method.known = tuple(seen)
     state = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in method.state().items()}
     if not all(tensor.isfinite().all() for tensor in state.values()):
         raise KeepsightError(f"The weights are no longer finite after {title}. Lower the learning rate.")
@@ -85,5 +91,6 @@ def learn_task(method: Method, task: Task, title: str, before: Checkpoint, out: 
         "trainable_parameters": trainer.trainable_parameters,
         "stored_bytes": stored_bytes,
         "losses": trainer.losses,
+        **({"log": trainer.log} if trainer.log else {}),
     }
     replace(before, classes=list(method.known), training=training).save(out)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
+import torch
 from pydantic import AfterValidator
 from torch import Tensor, nn
 from torch.nn.functional import normalize
@@ -26,11 +27,12 @@ Template = Annotated[str, AfterValidator(_has_slot)]
 
 
 @dataclass(kw_only=True, eq=False)
-class Method(ABC):
-    """A dataclass whose fields are its gin settings. Their annotations are checked before a run.
+class Learner(ABC):
+    """What the methods of all scenarios share.
 
+    It is a dataclass whose fields are its gin settings. Their annotations are checked before a run.
     Every task runs in a new process: `attach`, then `restore` from the last checkpoint, then `learn`
-    and `state`. Scoring takes a process of its own: `attach`, `restore`, then `score` for each dataset.
+    and `state`. Scoring takes a process of its own, after `attach` and `restore`.
     """
 
     # Said in every summary and report: what a reader must know to compare this method with others.
@@ -38,8 +40,6 @@ class Method(ABC):
 
     needs_text: ClassVar[bool] = True  # False lets it run on a backbone that has no text tower
     starts_over: ClassVar[bool] = False  # True gives it all tasks so far as one, and no earlier state
-
-    prompt_template: Template | None = None  # for learned classes; None keeps the dataset's prompts
 
     def check(self, classes: Sequence[str]) -> None:  # noqa: B027  (most methods have nothing to check)
         """Before any long work: raise ValueError for settings that do not fit each other, or the classes to come."""
@@ -59,16 +59,8 @@ class Method(ABC):
         self.known: tuple[str, ...] = ()  # the classes of all finished tasks, in label order
 
     @abstractmethod
-    def learn(self, task: Task, trainer: Trainer) -> None:
+    def learn(self, task: Any, trainer: Trainer) -> None:
         """Learn one task."""
-
-    def score(self, images: Images, classes: Classes) -> Tensor:
-        """-> [N, C], higher for a likelier class. By default, cosines through the towers as they now are."""
-        return cosines(self.backbone.encode_images(images.blobs), self.backbone.encode_classes(classes.prompts))
-
-    def attention(self, images: Images) -> Tensor | None:
-        """-> [N, layers, patches]. A method that gives maps gets its attention drift measured and drawn."""
-        return None
 
     def state(self) -> dict[str, Tensor]:
         """All that has been learned, and nothing that the backbone already holds."""
@@ -81,6 +73,54 @@ class Method(ABC):
         self.learned.load_state_dict(state)
 
 
+@dataclass(kw_only=True, eq=False)
+class Method(Learner):
+    """Learns classes, and scores images against any list of class names."""
+
+    prompt_template: Template | None = None  # for learned classes; None keeps the dataset's prompts
+
+    @abstractmethod
+    def learn(self, task: Task, trainer: Trainer) -> None:
+        """Learn one task."""
+
+    def score(self, images: Images, classes: Classes) -> Tensor:
+        """-> [N, C], higher for a likelier class. By default, cosines through the towers as they now are."""
+        return cosines(self.backbone.encode_images(images.blobs), self.backbone.encode_classes(classes.prompts))
+
+    def attention(self, images: Images) -> Tensor | None:
+        """-> [N, layers, patches]. A method that gives maps gets its attention drift measured and drawn."""
+        return None
+
+    def router_use(self) -> dict[str, list[float]]:
+        """By expert, its mean weight in each image block over the images scored since the last call."""
+        return {}
+
+
+@dataclass(kw_only=True, eq=False)
+class MultiLabelMethod(Method):
+    """Also says which of the classes an image shows. A task's `labels` are 0 or 1, [N, new classes]."""
+
+    # True promises that later tasks leave a class's `presence` as it is. Each class is then scored only once.
+    keeps_old_scores: ClassVar[bool] = False
+
+    @abstractmethod
+    def presence(self, images: Images, classes: Classes) -> Tensor:
+        """-> logits [N, C]. The probability of a class is sigmoid(logit / temperature)."""
+
+    def temperature(self) -> float:
+        return 1.0
+
+
 def cosines(images: Tensor, texts: Tensor) -> Tensor:
     """[N, D], [C, D] -> [N, C]."""
     return normalize(images, dim=1) @ normalize(texts, dim=1).T
+
+
+def softmax_logits(scores: Tensor) -> Tensor:
+    """[N, C] -> [N, C], whose sigmoid is the softmax over the classes. One class alone has no rival, and gets 0."""
+    if scores.shape[1] == 1:
+        return torch.zeros_like(scores)
+    return torch.stack(
+        [scores[:, c] - torch.cat([scores[:, :c], scores[:, c + 1 :]], 1).logsumexp(1) for c in range(scores.shape[1])],
+        1,
+    )

@@ -17,6 +17,8 @@ from keepsight.errors import KeepsightError
 from keepsight.progress import track
 
 Schedule = Callable[[int, int], float]  # (step, all steps) -> a factor on every learning rate
+# A loss may yield the terms of a sum. Each is differentiated at once, so memory holds one term's graph.
+Loss = Callable[..., Tensor | Iterator[Tensor]]
 
 
 class Examples(Protocol):
@@ -64,7 +66,8 @@ class Trainer:
     def __init__(self, title: str, learned: nn.Module) -> None:
         self.accelerator = Accelerator(mixed_precision="no", cpu=device().type == "cpu")  # the backbone autocasts
         self.losses: dict[str, list[float]] = {}
-        self._title = title
+        self.log: dict[str, Any] = {}  # what a method decided, as JSON values, for the checkpoint and the report
+        self.title = title
         self._learned = learned
         self._trained: set[Tensor] = set()
 
@@ -73,7 +76,12 @@ class Trainer:
         return sum(parameter.numel() for parameter in self._trained)
 
     def fit(
-        self, phase: Phase, examples: Examples, loss: Callable[..., Tensor], optimizer: torch.optim.Optimizer
+        self,
+        phase: Phase,
+        examples: Examples,
+        loss: Loss,
+        optimizer: torch.optim.Optimizer,
+        after_epoch: Callable[[], None] | None = None,
     ) -> None:
         """Minimise `loss(*batch)`. Only the optimizer's parameters get gradients."""
         steps = phase.epochs * math.ceil(len(examples) / phase.batch_size)
@@ -84,7 +92,7 @@ class Trainer:
             for _ in range(phase.epochs)
             for positions in torch.randperm(len(examples), generator=shuffler).split(phase.batch_size)
         )
-        batches = track(prefetched(examples.__getitem__, order), f"{self._title}, {phase.name}", steps, "step")
+        batches = track(prefetched(examples.__getitem__, order), f"{self.title}, {phase.name}", steps, "step")
         rates = [group["lr"] for group in optimizer.param_groups]
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         optimizer = self.accelerator.prepare(optimizer)
@@ -92,12 +100,16 @@ class Trainer:
             for step, batch in enumerate(batches):
                 for group, rate in zip(optimizer.param_groups, rates, strict=True):
                     group["lr"] = rate * phase.schedule(step, steps)
-                value = loss(*send_to_device(batch, self.accelerator.device))
-                self._record(phase, value.item())
-                self.accelerator.backward(value)
+                terms, total = loss(*send_to_device(batch, self.accelerator.device)), 0.0
+                for term in [terms] if isinstance(terms, Tensor) else terms:
+                    self.accelerator.backward(term)
+                    total += term.item()
+                self._record(phase, total)
                 optimizer.step()
                 optimizer.zero_grad()
                 self._trained.update(parameters)
+                if after_epoch and (step + 1) * phase.epochs % steps == 0:
+                    after_epoch()
 
     def gradients(self, parameters: list[Tensor], loss: Callable[..., Tensor], batch: Sequence[Tensor]) -> list[Tensor]:
         """The gradients of `loss(*batch)`, with no step taken."""
@@ -107,7 +119,7 @@ class Trainer:
 
     def _record(self, phase: Phase, loss: float) -> None:
         if not math.isfinite(loss):
-            raise KeepsightError(f"The loss became {loss} in {self._title}, {phase.name}. Lower the learning rate.")
+            raise KeepsightError(f"The loss became {loss} in {self.title}, {phase.name}. Lower the learning rate.")
         self.losses.setdefault(phase.name, []).append(loss)
 
     @contextmanager

@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy, normalize
 from keepsight.backbones.backbone import Backbone
 from keepsight.learning.inputs import PixelExamples, Task
 from keepsight.learning.trainer import Trainer
-from keepsight.methods.experts import Experts, Mixture, adapt
+from keepsight.methods.experts import Experts, Mixture, RouterLog, adapt
 from keepsight.methods.tuning import Fraction, TowerTuning
 
 
@@ -35,6 +35,11 @@ class DualPathway(nn.Module):
         rho, rest = self.shares(h[:, 0]).split(1, dim=1)
         output: Tensor = self.alignment(h, rho) + self.plasticity(h, rest)
         return output
+
+    def weights(self, token: Tensor) -> dict[str, Tensor]:
+        """[B, d] -> by expert, its weight for each image, [B]."""
+        rho, rest = self.shares(token).T
+        return {"alignment": rho} | {name: rest * gate for name, gate in self.plasticity.weights(token).items()}
 
 
 class FeatureQueue(nn.Module):
@@ -107,6 +112,10 @@ class DfaMoe(TowerTuning):
         self.image = self.learned.image = adapt(backbone.model.visual, self.adapter)
         self.text = self.learned.text = adapt(backbone.model.text, self.adapter)
         self.queue = self.learned.queue = FeatureQueue(self.moco_queue_size, backbone.info.embed_dim)
+        self.log = RouterLog(self.image)
+
+    def router_use(self) -> dict[str, list[float]]:
+        return self.log.take()
 
     def adapter(self, width: int) -> nn.Module:
         plasticity = Mixture(Experts(self.num_task_experts, width, self.rank, self.dropout), self.e2_top_k)

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -66,6 +68,33 @@ class Mixture(nn.Module):
         """h [B, N, d], share [B, 1] -> share * o, [B, N, d]."""
         output: Tensor = self.experts(h, share * self.router(h[:, 0]))
         return output
+
+    def weights(self, token: Tensor) -> dict[str, Tensor]:
+        """[B, d] -> by expert, its weight for each image, [B]."""
+        return {f"expert {number}": gate for number, gate in enumerate(self.router(token).T, 1)}
+
+
+class RouterLog:
+    """Adds up the experts' weights in each adapter while it scores. An adapter gives them by `weights(token)`."""
+
+    def __init__(self, adapters: nn.ModuleList) -> None:
+        self._sums: dict[str, Tensor] = {}
+        self._images, self._blocks = 0, len(adapters)
+        for block, adapter in enumerate(adapters):
+            adapter.register_forward_pre_hook(partial(self._add, block))
+
+    def take(self) -> dict[str, list[float]]:
+        """By expert, its mean weight in each block. The log then starts anew."""
+        means = {name: (total / self._images).tolist() for name, total in self._sums.items()}
+        self._sums, self._images = {}, 0
+        return means
+
+    def _add(self, block: int, adapter: Any, inputs: tuple[Tensor, ...]) -> None:
+        if not adapter.training:
+            token = inputs[0][:, 0]
+            self._images += len(token) * (block == 0)
+            for name, weights in adapter.weights(token).items():
+                self._sums.setdefault(name, torch.zeros(self._blocks, device=token.device))[block] += weights.sum()
 
 
 def adapt(tower: nn.Module, make: Callable[[int], nn.Module]) -> nn.ModuleList:

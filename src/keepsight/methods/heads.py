@@ -4,6 +4,7 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 from keepsight.errors import KeepsightError
@@ -25,9 +26,14 @@ class HeadMethod(Method):
         return cosines(self.backbone.encode_images(images.blobs), classes.frozen)
 
     def score(self, images: Images, classes: Classes) -> Tensor:
-        labels = {name.casefold(): label for label, name in enumerate(self.known)}
+        if classes.names == self.known:
+            return self.head_scores(images)
+        labels: dict[str, list[int]] = {}  # two datasets can have a class of the same name
+        for label, name in enumerate(self.known):
+            labels.setdefault(name.casefold(), []).append(label)
         if all(name.casefold() in labels for name in classes.names):
-            return self.head_scores(images)[:, [labels[name.casefold()] for name in classes.names]]
+            scores = self.head_scores(images)
+            return torch.stack([scores[:, labels[name.casefold()]].amax(1) for name in classes.names], dim=1)
         if not self.backbone.info.has_text:
             raise KeepsightError(f"{self.backbone.info.name} has no text tower, so it scores learned classes only.")
         return self.text_scores(images, classes)

@@ -7,7 +7,7 @@ import gin
 from pydantic import PositiveInt
 
 from keepsight.backbones.backbone import Backbone
-from keepsight.methods.experts import SCALE, Experts, Mixture, adapt
+from keepsight.methods.experts import SCALE, Experts, Mixture, RouterLog, adapt
 from keepsight.methods.tuning import Fraction, SequentialTuning
 
 
@@ -28,6 +28,10 @@ class MoeAdapters(SequentialTuning):
         super().attach(backbone)
         self.learned.image = adapt(backbone.model.visual, self.mixture)
         self.learned.text = adapt(backbone.model.text, self.mixture)
+        self.log = RouterLog(self.learned.image)
+
+    def router_use(self) -> dict[str, list[float]]:
+        return self.log.take()
 
     def mixture(self, width: int) -> Mixture:
         scale = SCALE / 2 if self.half_scale else SCALE

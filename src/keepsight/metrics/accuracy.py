@@ -35,3 +35,16 @@ def near_chance(percent: float, classes: int, images: int) -> bool:
     """Less than 5 points, or less than two standard errors, above guessing."""
     chance = 1 / classes
     return percent / 100 - chance < max(0.05, 2 * math.sqrt(chance * (1 - chance) / images))
+
+
+def forward_transfer(matrix: Matrix, frozen: Sequence[float]) -> float | None:
+    """The mean gain over the frozen model on each task just before it is learned. Rows hold all tasks here."""
+    gains = [matrix[task - 1][task] - frozen[task] for task in range(1, len(matrix))]
+    return float(np.mean(gains)) if gains else None
+
+
+def transfer_avg_last(matrix: Matrix) -> dict[str, float]:
+    """The three figures of multi-domain task-incremental learning, from every dataset's accuracy after every task."""
+    table = np.array(matrix)
+    transfer = np.mean([table[:task, task].mean() for task in range(1, len(table))])
+    return {"mtil_transfer": float(transfer), "mtil_avg": float(table.mean()), "mtil_last": float(table[-1].mean())}

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from keepsight.data import ingest
 from keepsight.data.catalogue import Catalogue, Known
-from keepsight.data.sources import detection, hub
+from keepsight.data.sources import detection, hub, topics
 from keepsight.data.sources.listing import Listing
-from keepsight.data.store import stored_names
+from keepsight.data.store import TEXT_KINDS, Kind, stored_names
 from keepsight.errors import KeepsightError, brief, unknown
 from keepsight.layout import Layout
 from keepsight.params import checked_name
@@ -23,6 +23,8 @@ class Request:
     label_column: str | None = None
     test_only: bool = False
     replace: bool = False
+    kind: Kind | None = None  # None goes by the catalogue, or else by the files
+    topics: Path | None = None
 
 
 def add(layout: Layout, request: Request) -> str:
@@ -46,6 +48,7 @@ def add(layout: Layout, request: Request) -> str:
     with tempfile.TemporaryDirectory(dir=staging) as folder:
         scratch = Path(folder)
         listing, choices = _listing(request, known, scratch)
+        listing = topics.assign(listing, request.topics, layout.pipeline / "topics")
         findings = ingest.ingest(listing, choices, scratch / "new")
         _swap_in(layout, scratch / "new", layout.data / name, scratch / "old")
     if known and (count := len(findings.card.classes)) != known.classes:
@@ -69,7 +72,9 @@ def _listing(request: Request, known: Known | None, scratch: Path) -> tuple[List
     if known:
         choices = replace(choices, known_names=known.names, known_templates=[known.template])
     if request.path:
-        listing = detection.read(request.path, scratch, request.label_column)
+        listing = detection.read(
+            request.path, scratch, request.label_column, request.kind or (known.kind if known else None)
+        )
     elif known and known.hub:
         snapshot = hub.download(known.hub, request.test_only)
         listing = detection.read(snapshot, scratch)
@@ -101,9 +106,13 @@ def _swap_in(layout: Layout, new: Path, target: Path, old: Path) -> None:
 
 def _report(name: str, findings: ingest.Findings) -> str:
     card = findings.card
-    lines = [f"Added data/{name}: {card.origin}.", f"{len(card.classes)} classes: {brief(card.classes, 12)}"]
+    one, several = ("topic", "topics") if card.kind in TEXT_KINDS else ("class", "classes")
+    lines = [
+        f"Added data/{name}, {card.kind}: {card.origin}.",
+        f"{len(card.classes)} {several}: {brief(card.classes, 12)}",
+    ]
     for split, counts in card.counts.items():
         spread = str(counts[0]) if min(counts) == max(counts) else f"{min(counts)} to {max(counts)}"
-        lines.append(f"{split}: {sum(counts)} images ({spread} a class)")
-    lines.append(f"{len(card.templates)} template(s), such as: {card.templates[0]}")
+        lines.append(f"{split}: {card.size(split)} images ({spread} a {one})")
+    lines += [f"{len(card.templates)} template(s), such as: {first}" for first in card.templates[:1]]
     return "\n".join([*lines, *(f"Note: {note}" for note in findings.notes)])

@@ -1,14 +1,16 @@
 """Check params against the project's data and catalogues, without loading a model."""
 
+from collections.abc import Mapping
 from typing import TypedDict
 
-from keepsight.backbones.names import resolve
+from keepsight.backbones.names import DEFAULT, SMALL_CAPTIONER, resolve
 from keepsight.data.catalogue import Catalogue
 from keepsight.data.store import Card, stored_names
 from keepsight.errors import KeepsightError, brief, unknown
 from keepsight.layout import Layout
 from keepsight.params import Params
 from keepsight.scenarios import step
+from keepsight.scenarios.traits import TRAITS, scenario_for
 
 
 class Facts(TypedDict):
@@ -49,14 +51,35 @@ def require_datasets(layout: Layout, params: Params) -> None:
 def check_params(layout: Layout, params: Params) -> Facts:
     """The plan is checked once the datasets that it splits are there."""
     source = resolve(params.backbone, layout.pipeline / "backbones.yaml")
+    if source.generates != (generates := TRAITS[params.scenario].generates):
+        raise KeepsightError(
+            f"{params.backbone} {'cannot write text' if generates else 'only writes text'}, so it does not serve the "
+            f"{params.scenario} scenario. Try `keepsight use --backbone {SMALL_CAPTIONER if generates else DEFAULT}`."
+        )
     if source.patch_size and params.image_size and params.image_size % source.patch_size:
         raise KeepsightError(
             f"`image_size` must be a multiple of {source.patch_size}, the patch size of {params.backbone}."
         )
     if params.upstream and not source.has_text:
         raise KeepsightError(f"{params.backbone} has no text tower, and so no zero-shot skill. Set `upstream: []`.")
-    classes = []
-    if set(params.learned) <= set(stored_names(layout.data)):
-        cards = {name: Card.load(layout.data / name) for name in params.learned}
-        classes = step(params.scenario, "plan").check(params, cards)
-    return {"classes": classes, "has_text": source.has_text}
+    cards = {name: Card.load(layout.data / name) for name in params.datasets if name in stored_names(layout.data)}
+    _check_kinds(params, cards)
+    tasks = step(params.scenario, "plan").check(params, cards) if cards.keys() >= set(params.learned) else []
+    return {"classes": sorted(name for names in tasks for name in names), "has_text": source.has_text}
+
+
+def _check_kinds(params: Params, cards: Mapping[str, Card]) -> None:
+    traits = TRAITS[params.scenario]
+    for name, card in cards.items():
+        if name in params.upstream and card.kind not in traits.upstream:
+            raise KeepsightError(
+                f"{name} holds {card.kind} data, which cannot be upstream in the {params.scenario} scenario. "
+                f"Leave it out: `keepsight use --without {name}`."
+            )
+        if name in params.learned and card.kind not in traits.learns:
+            raise KeepsightError(
+                f"{name} holds {card.kind} data, which the {params.scenario} scenario cannot learn. "
+                f"`keepsight use --downstream {name}` changes to {scenario_for(card.kind)}."
+            )
+    if len(kinds := {cards[name].kind for name in params.learned if name in cards}) > 1:
+        raise KeepsightError(f"The learned datasets must be of one kind, and these hold {brief(sorted(kinds))}.")

@@ -19,8 +19,8 @@ def main() -> None:
         dvc(layout.root, "init", "--quiet")
     params = load(layout.params)
     pinned.put_in_place(layout)
-    # Once there are results, here or in a remote, their backbone and precision stay.
-    if not _has_results(layout):
+    # Once this backbone has results, here or in a remote, it and the precision stay.
+    if not _has_results(layout, params.backbone):
         params_file.update(layout.params, fit_to_machine(layout, params))
     dvc_repro(layout.root)
     print("\n" + (layout.results / "summary.txt").read_text(encoding="utf-8") + "\nThe report: results/report.html")
@@ -48,9 +48,10 @@ def fit_to_machine(layout: Layout, params: Params) -> dict[str, str]:
     return changes
 
 
-def _has_results(layout: Layout) -> bool:
+def _has_results(layout: Layout, backbone: str) -> bool:
     lock = layout.root / "dvc.lock"
-    return lock.is_file() and "backbone" in yaml.safe_load(lock.read_bytes())["stages"]
+    stage = yaml.safe_load(lock.read_bytes())["stages"].get("backbone") if lock.is_file() else None
+    return bool(stage and stage["params"]["params.yaml"]["backbone"] == backbone)
 
 
 if __name__ == "__main__":

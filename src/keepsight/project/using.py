@@ -3,17 +3,20 @@
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from keepsight.backbones.device import native_precision
-from keepsight.backbones.names import resolve
+from keepsight.backbones.names import DEFAULT, SMALL_CAPTIONER, resolve
 from keepsight.data.catalogue import Catalogue
-from keepsight.data.store import stored_names
+from keepsight.data.store import Card, stored_names
 from keepsight.errors import KeepsightError, brief
 from keepsight.layout import Layout
 from keepsight.learning import lifecycle
+from keepsight.learning.configuration import method_files
 from keepsight.params import Params, chain, read_document, validate
 from keepsight.project import checks, params_file, pinned, presets
+from keepsight.scenarios.traits import TRAITS, scenario_for
 
 
 @dataclass(frozen=True)
@@ -40,10 +43,12 @@ def use(layout: Layout, choice: Choice) -> str:
         values["precision"] = native_precision()
     if choice.preset:
         values |= presets.preset_values(layout, choice.preset)
+    _choose_datasets(values, choice, Catalogue(layout.pipeline), remarks)
+    _follow_data(layout, values, choice, remarks)
+    _follow_scenario(values, choice, catalogue, remarks)
     if choice.values.get("method", values["method"]) != values["method"] and values["bindings"]:
         remarks.append(f"Dropped the bindings of {values['method']}: {brief(values['bindings'])}.")
         values["bindings"] = []
-    _choose_datasets(values, choice, Catalogue(layout.pipeline), remarks)
     values |= choice.values
     if choice.bindings:
         values["bindings"] = list({_setting(one): one for one in (*values["bindings"], *choice.bindings)}.values())
@@ -54,9 +59,8 @@ def use(layout: Layout, choice: Choice) -> str:
     params = validate(values)
     missing = checks.missing_datasets(layout, params)
     sys.path.append(str(layout.root / "src"))  # where the stages find a user's own method
-    lifecycle.describe(
-        layout.root, params.method, params.tuning, params.bindings, **checks.check_params(layout, params)
-    )
+    facts = checks.check_params(layout, params)
+    lifecycle.describe(layout.root, params.scenario, params.method, params.tuning, params.bindings, **facts)
     if "backbone" in choice.values:
         from keepsight.backbones.fetch import check_name  # imports open_clip, which takes seconds
 
@@ -78,7 +82,9 @@ def _choose_datasets(values: dict[str, Any], choice: Choice, catalogue: Catalogu
     tasks = choice.tasks or (len(current) - len(values["appended"]) if isinstance(current, list) else current)
     if choice.downstream and (name := catalogue.canonical(choice.downstream)) != values.get("downstream"):
         # These describe the classes of the dataset that is being replaced.
-        values |= {"downstream": name, "appended": [], "classes": None, "base": 0}
+        # A Bx-Cy preset is its base, and serves the same data under any name.
+        base = values["base"] if choice.preset and values["scenario"] == "multi_label" else 0
+        values |= {"downstream": name, "appended": [], "classes": None, "base": base}
         if isinstance(values["order"], list):
             values["order"] = "label"
     values["appended"] = [*values["appended"], *names(choice.append)]
@@ -94,6 +100,36 @@ def _choose_datasets(values: dict[str, Any], choice: Choice, catalogue: Catalogu
     if strangers := [name for name in dropped if name not in values["upstream"]]:
         raise KeepsightError(f"{brief(strangers)} is not among the upstream sets: {brief(values['upstream'])}.")
     values["upstream"] = [name for name in values["upstream"] if name not in dropped]
+
+
+def _follow_data(layout: Layout, values: dict[str, Any], choice: Choice, remarks: list[str]) -> None:
+    """The downstream set's kind decides the scenario. Drop what belongs to the one that is left."""
+    kinds = {name: Card.load(layout.data / name).kind for name in stored_names(layout.data)}
+    kind = kinds.get(str(values.get("downstream")))
+    if kind is None or (scenario := scenario_for(kind)) == values["scenario"]:
+        return
+    if choice.preset:
+        raise KeepsightError(
+            f"{choice.preset} is a {values['scenario']} preset, and {values['downstream']} holds {kind} data."
+        )
+    traits = TRAITS[scenario]
+    values |= {"scenario": scenario, "bindings": [], "pool": None}
+    if values["method"] not in method_files(layout.root / "gin", scenario):
+        values["method"] = traits.method
+    if choice.upstream is None:
+        values["upstream"] = [name for name in values["upstream"] if kinds.get(name, "single-label") in traits.upstream]
+    remarks.append(f"Changed to the {scenario} scenario, since {values['downstream']} holds {kind} data.")
+
+
+def _follow_scenario(values: dict[str, Any], choice: Choice, catalogue: Path, remarks: list[str]) -> None:
+    """A backbone that classifies cannot write text, and the other way round. Each captioner has its own size."""
+    generates = any(traits.generates for name, traits in TRAITS.items() if name == values["scenario"])
+    before = values["backbone"]
+    if "backbone" not in choice.values and resolve(str(before), catalogue).generates != generates:
+        values["backbone"] = SMALL_CAPTIONER if generates else DEFAULT
+        remarks.append(f"Changed the backbone to {values['backbone']}, which serves this scenario.")
+    if generates and choice.values.get("backbone", values["backbone"]) != before:
+        values["image_size"] = None
 
 
 def _setting(binding: str) -> str:

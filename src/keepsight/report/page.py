@@ -1,17 +1,18 @@
-"""The report as one self-contained HTML page."""
+"""Self-contained HTML pages."""
 
 import base64
 import io
-from collections.abc import Mapping
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from keepsight.report import text
+from keepsight.data.images import decode
+
+THUMBNAIL = 192  # pixels
 
 
-def render(summary: Mapping[str, Any], details: Mapping[str, Any], pictures: Mapping[str, Figure]) -> str:
+def render(template: str, **content: Any) -> str:
     environment = Environment(
         loader=PackageLoader("keepsight.report", "."),
         autoescape=True,
@@ -19,18 +20,22 @@ def render(summary: Mapping[str, Any], details: Mapping[str, Any], pictures: Map
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["number"] = text.number
-    return environment.get_template("page.html").render(
-        title=text.title(details),
-        rows=text.rows(summary),
-        pictures={name: _data_url(figure) for name, figure in pictures.items()},
-        summary=summary,
-        details=details,
-        stamp=details["stamp"],
-    )
+    environment.filters.update(figure_url=_figure_url, thumbnail_url=_thumbnail_url)
+    return environment.get_template(template).render(content)
 
 
-def _data_url(figure: Figure) -> str:
+def _figure_url(figure: Figure) -> str:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=160, metadata={"Software": None})
-    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+    return _data_url("png", buffer)
+
+
+def _thumbnail_url(data: bytes) -> str:
+    image, buffer = decode(data), io.BytesIO()
+    image.thumbnail((THUMBNAIL, THUMBNAIL))
+    image.save(buffer, "JPEG", quality=88)
+    return _data_url("jpeg", buffer)
+
+
+def _data_url(kind: str, buffer: io.BytesIO) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -1,6 +1,6 @@
 """The summary as a few lines for a terminal. The page shows the same rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 
@@ -28,42 +28,65 @@ def title(details: Mapping[str, Any]) -> str:
     )
 
 
-def rows(summary: Mapping[str, Any]) -> list[Row]:
-    def interval(key: str, signed: bool) -> str:
-        bounds = summary["intervals"].get(key)
-        return f"; 95%: {number(bounds[0], signed)} to {number(bounds[1], signed)}" if bounds else ""
+def interval(summary: Mapping[str, Any], key: str, signed: bool = False) -> str:
+    bounds = summary["intervals"].get(key)
+    return f"; 95%: {number(bounds[0], signed)} to {number(bounds[1], signed)}" if bounds else ""
 
-    def change(measure: str, key: str, meaning: str) -> Row:
-        return Row(measure, number(summary[key], signed=True), "", meaning)
 
-    last, frozen = summary["last_accuracy"], summary["frozen_last_accuracy"]
-    gain = None if frozen is None else last - frozen
-    table = [
-        Row("Last accuracy", number(last), number(frozen), "after the last task" + interval("last_accuracy", False)),
-        Row("  gain over frozen", number(gain, True), "", "on the same images" + interval("gain_over_frozen", True)),
-        Row(
-            "Average accuracy",
-            number(summary["avg_accuracy"]),
-            number(summary["frozen_avg_accuracy"]),
-            "on the classes seen so far, mean over tasks",
-        ),
-        Row("Forgetting", number(summary["forgetting"]), "", "fall of earlier tasks from their best"),
-        change("BWT", "bwt", "change of earlier tasks since they were learned"),
-        change("SCR", "scr", "weighted zero-shot change" + interval("scr", True)),
-        change("  low", "scr_low", "on the upstream sets least like the task"),
-        change("  mid", "scr_mid", "on the middle third"),
-        change("  high", "scr_high", "on those most like the task"),
-        change("Zero-shot change", "zero_shot_change", "the unweighted mean"),
+def score_row(summary: Mapping[str, Any], measure: str, key: str, meaning: str) -> Row:
+    frozen = number(summary[f"frozen_{key}"]) if f"frozen_{key}" in summary else ""
+    return Row(measure, number(summary[key]), frozen, meaning + interval(summary, key))
+
+
+def change_row(summary: Mapping[str, Any], measure: str, key: str, meaning: str) -> Row:
+    return Row(measure, number(summary[key], signed=True), "", meaning + interval(summary, key, signed=True))
+
+
+def headline_rows(summary: Mapping[str, Any], measure: str, key: str, meaning: str) -> list[Row]:
+    """The main score, and its gain over the frozen model."""
+    frozen = summary[f"frozen_{key}"]
+    gain = {**summary, "gain_over_frozen": None if frozen is None else summary[key] - frozen}
+    return [
+        score_row(summary, measure, key, meaning),
+        change_row(gain, "  gain over frozen", "gain_over_frozen", "on the same images"),
     ]
-    if "attention_drift" in summary:
-        table.append(
-            Row("Attention drift", f"{summary['attention_drift']:.2f}", "", "share that moved on earlier tasks")
-        )
-    return table
 
 
-def render(summary: Mapping[str, Any], details: Mapping[str, Any]) -> str:
+def forgetting_rows(summary: Mapping[str, Any]) -> list[Row]:
+    return [
+        score_row(summary, "Forgetting", "forgetting", "fall of earlier tasks from their best"),
+        change_row(summary, "BWT", "bwt", "change of earlier tasks since they were learned"),
+    ]
+
+
+def retention_rows(summary: Mapping[str, Any]) -> list[Row]:
+    return [
+        change_row(summary, "SCR", "scr", "weighted zero-shot change"),
+        change_row(summary, "  low", "scr_low", "on the upstream sets least like the task"),
+        change_row(summary, "  mid", "scr_mid", "on the middle third"),
+        change_row(summary, "  high", "scr_high", "on those most like the task"),
+        change_row(summary, "Zero-shot change", "zero_shot_change", "the unweighted mean"),
+    ]
+
+
+def verdict(summary: Mapping[str, Any], measure: str, key: str) -> str:
+    """A sentence or two that claim no more than the intervals allow."""
+    method, score, frozen = summary["method"], summary[key], summary[f"frozen_{key}"]
+    if frozen is None:
+        return f"{method} reaches {number(score)} in {measure}. This backbone has no zero-shot model to compare with."
+    low, high = summary["intervals"]["gain_over_frozen"]
+    relation = "beats" if low > 0 else "is behind" if high < 0 else "cannot be told apart from"
+    words = f"{method} {relation} the frozen model: {number(score)} against {number(frozen)} in {measure}."
+    if summary["scr"] is None:
+        return words
+    low, high = summary["intervals"]["scr"]
+    change = "rose" if low > 0 else "fell" if high < 0 else "is unchanged" if low == high else "shows no clear change"
+    return f"{words} Zero-shot skill {change} (SCR {number(summary['scr'], signed=True)})."
+
+
+def render(heading: str, summary: Mapping[str, Any], rows: Sequence[Row]) -> str:
     width = max(len(summary["method"]), 7)
-    table = [Row("", summary["method"], "frozen", ""), *rows(summary)]
-    lines = [f"{row.measure:<19}{row.method:>{width}}{row.frozen:>8}  {row.meaning}".rstrip() for row in table]
-    return "\n".join([title(details), "", *lines, "", *(f"Note: {note}" for note in summary["notes"])]).rstrip() + "\n"
+    table = [Row("", summary["method"], "frozen", ""), *rows]
+    left = max(len(row.measure) for row in table) + 1
+    lines = [f"{row.measure:<{left}}{row.method:>{width}}{row.frozen:>8}  {row.meaning}".rstrip() for row in table]
+    return "\n".join([heading, "", *lines, "", *(f"Note: {note}" for note in summary["notes"])]).rstrip() + "\n"

@@ -1,4 +1,4 @@
-"""The `zero_shot` and `features` stages: the only passes of the frozen model over a dataset."""
+"""The only passes of frozen image and text towers over a dataset."""
 
 from pathlib import Path
 
@@ -30,6 +30,6 @@ def features(backbone: Backbone, shards: Shards, chosen: Selection, out: Path) -
 def zero_shot(backbone: Backbone, shards: Shards, chosen: Selection, out: Path) -> None:
     frozen = features(backbone, shards, chosen, out)
     accuracy = None
-    if backbone.info.has_text:
+    if backbone.info.has_text and shards.card.kind == "single-label":
         accuracy = 100 * int(((frozen.images @ frozen.texts.T).argmax(1) == frozen.labels).sum()) / len(frozen.ids)
     write_json(out / "baseline.json", {"accuracy": accuracy, "images": len(frozen.ids)})

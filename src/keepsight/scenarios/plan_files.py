@@ -1,6 +1,6 @@
-"""The plan as stored: two files per task, neither of which says anything of later tasks."""
+"""The plan as stored: two files per task. The one for training says nothing of later tasks."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from keepsight.storage import Format
@@ -24,9 +24,11 @@ class Plan:
 
     tasks: list[Part]  # the tasks so far; the last is the current one
     upstream: list[Part]
+    transfer: list[Part] = field(default_factory=list)  # the upstream sets that have several labels an image
+    ahead: list[Part] = field(default_factory=list)  # later tasks, for a protocol that scores them too
 
     def save(self, path: Path) -> None:
-        PLAN.write(path, asdict(self))
+        PLAN.write(path, {key: parts for key, parts in asdict(self).items() if parts or key in ("tasks", "upstream")})
 
     @classmethod
     def load(cls, path: Path) -> "Plan":

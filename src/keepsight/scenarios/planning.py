@@ -1,18 +1,17 @@
-"""The `plan` stage: which classes each task teaches."""
+"""Which classes each task teaches: the part of the `plan` stage that all scenarios share."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from keepsight.data import features, views
-from keepsight.data.naming import duplicates
 from keepsight.data.shards import Shards
 from keepsight.data.store import Card
 from keepsight.data.tasks import Order, order_classes, split_classes
 from keepsight.errors import KeepsightError, brief
 from keepsight.layout import Layout
 from keepsight.params import Params
-from keepsight.scenarios.class_incremental.plan_files import Part, Plan, evaluate_file, similarity_file, train_file
+from keepsight.scenarios.plan_files import Part, Plan, evaluate_file, similarity_file, train_file
 
 
 @dataclass(frozen=True)
@@ -40,12 +39,20 @@ def curriculum(params: Params) -> Curriculum:
     )
 
 
-def check(params: Params, cards: Mapping[str, Card]) -> list[str]:
-    """Refuse, from the cards alone, a plan that could not be trained or scored. Returns its classes, sorted."""
-    tasks = assign(curriculum(params), cards)
-    for number, (dataset, labels) in enumerate(tasks, 1):
-        _check_images(number, dataset, cards[dataset], labels, params.scored_on)
-    return sorted(cards[dataset].classes[label] for dataset, labels in tasks for label in labels)
+def check(
+    params: Params, cards: Mapping[str, Card], trains_every_class: bool = True, names_may_overlap: bool = False
+) -> list[list[str]]:
+    """Refuse, from the cards alone, a plan that could not be trained or scored. Returns each task's classes."""
+    tasks: list[list[str]] = []
+    for number, (dataset, labels) in enumerate(assign(curriculum(params), cards), 1):
+        _check_training_images(dataset, cards[dataset], labels, trains_every_class)
+        _check_scored_images(number, cards[dataset], labels, params.scored_on)
+        tasks.append([cards[dataset].classes[label] for label in labels])
+        earlier = {name.casefold() for names in tasks[:-1] for name in names}
+        repeated = [name for name in tasks[-1] if name.casefold() in earlier]
+        if repeated and (not names_may_overlap or len(repeated) == len(labels)):
+            raise KeepsightError(f"Every task must teach new classes, but these come twice: {brief(repeated)}.")
+    return tasks
 
 
 def assign(curriculum: Curriculum, cards: Mapping[str, Card]) -> list[tuple[str, list[int]]]:
@@ -63,13 +70,10 @@ def assign(curriculum: Curriculum, cards: Mapping[str, Card]) -> list[tuple[str,
     groups = split_classes(labels[:wanted], curriculum.tasks - len(curriculum.appended), curriculum.base)
     tasks = [(name, group) for group in groups]
     tasks += [(extra, list(range(len(cards[extra].classes)))) for extra in curriculum.appended]
-
-    if repeated := duplicates([cards[dataset].classes[label] for dataset, group in tasks for label in group]):
-        raise KeepsightError(f"Every task must teach new classes, but these come twice: {brief(repeated)}.")
     return tasks
 
 
-def write(layout: Layout, curriculum: Curriculum, upstream: Sequence[str]) -> None:
+def write(layout: Layout, curriculum: Curriculum, upstream: Sequence[str], looks_ahead: bool = False) -> None:
     shards = {name: Shards(layout.shards(name)) for name in (curriculum.downstream, *curriculum.appended, *upstream)}
     tasks = assign(curriculum, {name: dataset.card for name, dataset in shards.items()})
 
@@ -81,22 +85,30 @@ def write(layout: Layout, curriculum: Curriculum, upstream: Sequence[str]) -> No
     trained = [part(name, labels, layout.features) for name, labels in tasks]
     scored = [part(name, labels, layout.zero_shot) for name, labels in tasks]
     others = [part(name, range(len(shards[name].card.classes)), layout.zero_shot) for name in upstream]
+    transfer = [one for one in others if shards[one.dataset].card.kind == "multi-label"]
+    others = [one for one in others if one not in transfer]
     Plan(trained, others).save(similarity_file(layout.plan))
     for one in trained:
         one.digests["views"] = views.VIEWS.read(layout.views(one.dataset) / views.INFO_FILE)["digest"]
     for task in range(1, len(tasks) + 1):
         Plan(trained[:task], []).save(train_file(layout.plan, task))
-        Plan(scored[:task], others).save(evaluate_file(layout.plan, task))
+        Plan(scored[:task], others, transfer, scored[task:] if looks_ahead else []).save(
+            evaluate_file(layout.plan, task)
+        )
 
 
-def _check_images(number: int, dataset: str, card: Card, labels: Sequence[int], scored_on: str) -> None:
+def _check_training_images(dataset: str, card: Card, labels: Sequence[int], every_class: bool) -> None:
     if not card.size("train"):
         raise KeepsightError(
             f"{dataset} has no training images, so it can only be upstream. To learn it, add it again with "
             "`--resplit --replace`."
         )
-    if empty := [card.classes[label] for label in labels if not card.counts["train"][label]]:
+    empty = [card.classes[label] for label in labels if not card.counts["train"][label]]
+    if empty and (every_class or len(empty) == len(labels)):
         raise KeepsightError(f"{dataset} has no training image of {brief(empty)}. Add some, or leave them out.")
+
+
+def _check_scored_images(number: int, card: Card, labels: Sequence[int], scored_on: str) -> None:
     # Validation images are held out of the classes that have a training image to spare.
     spare = [count - 1 for count in card.counts["train"]]
     scored = card.counts["test"] if scored_on == "test" else card.counts.get("val", spare)

@@ -21,24 +21,39 @@ class Predictions:
     method: Array
     frozen: Array
 
+    def accuracy(self) -> float:
+        return 100 * int((self.method == self.labels).sum()) / len(self.labels)
+
+    def frozen_accuracy(self) -> float | None:
+        return None if NO_ANSWER in self.frozen else 100 * int((self.frozen == self.labels).sum()) / len(self.labels)
+
 
 @dataclass(frozen=True)
 class Evaluation:
-    downstream: Predictions
-    upstream: dict[str, Predictions]
+    groups: dict[str, Predictions]  # "downstream", "upstream/NAME", and "domain/NAME" where tasks are whole datasets
     passes: dict[str, int]  # per tower
 
+    @property
+    def downstream(self) -> Predictions:
+        return self.groups["downstream"]
+
+    @property
+    def upstream(self) -> dict[str, Predictions]:
+        return self.under("upstream")
+
+    def under(self, kind: str) -> dict[str, Predictions]:
+        """The groups called KIND/NAME, by name."""
+        return {name.partition("/")[2]: one for name, one in self.groups.items() if name.startswith(f"{kind}/")}
+
     def save(self, folder: Path) -> None:
-        groups = {"downstream": self.downstream} | {f"upstream/{name}": one for name, one in self.upstream.items()}
-        arrays = {f"{group}/{key}": array for group, one in groups.items() for key, array in vars(one).items()}
+        arrays = {f"{group}/{key}": array for group, one in self.groups.items() for key, array in vars(one).items()}
         write_arrays(folder / ARRAYS_FILE, {name: array.astype("int32") for name, array in arrays.items()})
-        EVALUATION.write(folder / INFO_FILE, {"upstream": list(self.upstream), "passes": self.passes})
+        info = {"upstream": list(self.upstream), "groups": list(self.groups), "passes": self.passes}
+        EVALUATION.write(folder / INFO_FILE, info)
 
     @classmethod
     def load(cls, folder: Path) -> "Evaluation":
         info, arrays = EVALUATION.read(folder / INFO_FILE), read_arrays(folder / ARRAYS_FILE)
-
-        def group(prefix: str) -> Predictions:
-            return Predictions(**{key: arrays[f"{prefix}/{key}"] for key in Predictions.__dataclass_fields__})
-
-        return cls(group("downstream"), {name: group(f"upstream/{name}") for name in info["upstream"]}, info["passes"])
+        names = info.get("groups", ["downstream", *(f"upstream/{name}" for name in info["upstream"])])
+        fields = Predictions.__dataclass_fields__
+        return cls({name: Predictions(*(arrays[f"{name}/{key}"] for key in fields)) for name in names}, info["passes"])

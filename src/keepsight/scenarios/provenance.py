@@ -1,15 +1,17 @@
 """What a result rests on, what it cost, and what a reader must know before comparing it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from keepsight.backbones.folder import BackboneInfo
+from keepsight.backbones.generative.decoding import Decoding
 from keepsight.data.shards import Shards
 from keepsight.errors import brief
 from keepsight.layout import Layout
 from keepsight.learning.checkpoint import Checkpoint
-from keepsight.scenarios.class_incremental.plan_files import Plan, train_file
-from keepsight.scenarios.class_incremental.predictions import Evaluation
+from keepsight.scenarios.plan_files import Plan, train_file
+from keepsight.scenarios.predictions import Evaluation
 
 
 def stamp(layout: Layout, plan: Plan, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -17,7 +19,7 @@ def stamp(layout: Layout, plan: Plan, settings: Mapping[str, Any]) -> dict[str, 
     checkpoint = Checkpoint.load(layout.checkpoint(len(plan.tasks)))
     trained = {part.dataset: part for part in Plan.load(train_file(layout.plan, len(plan.tasks))).tasks}
     datasets = {}
-    for name, part in {part.dataset: part for part in (*plan.tasks, *plan.upstream)}.items():
+    for name, part in {part.dataset: part for part in (*plan.tasks, *plan.upstream, *plan.transfer)}.items():
         card = Shards(layout.shards(name)).card
         datasets[name] = {
             "role": "downstream" if name in trained else "upstream",
@@ -31,6 +33,7 @@ def stamp(layout: Layout, plan: Plan, settings: Mapping[str, Any]) -> dict[str, 
         "backbone": backbone.name,
         "weights": backbone.weights,
         **settings,
+        **({"decoding": asdict(Decoding.load(layout.backbone))} if settings["scenario"] == "generation" else {}),
         "image_size": settings["image_size"] or backbone.image_size,
         "datasets": datasets,
         "tasks": [part.names for part in plan.tasks],

@@ -14,7 +14,7 @@ from keepsight.data.shards import Shards
 from keepsight.data.views import ViewBank
 from keepsight.layout import Layout
 from keepsight.learning.inputs import Classes, Images, fill
-from keepsight.scenarios.class_incremental.plan_files import Part
+from keepsight.scenarios.plan_files import Part
 from keepsight.storage import Array
 
 
@@ -51,6 +51,12 @@ class Reader:
             ids += features.ids[rows].tolist()
             positions += [position] * len(rows)
         return Labelled(Images.join(images), np.array(labels), np.array(ids), np.array(positions))
+
+    def everything(self, dataset: str) -> tuple[Images, Array, Array]:
+        """All chosen images of a dataset, their ids [N], and the classes that each shows, bool [N, C]."""
+        features, shards = self._features(dataset), self._shards(dataset)
+        images = Images(shards.blobs(features.split, features.ids), torch.tensor(features.images, device=self._device))
+        return images, features.ids, shards.presence(features.split, features.ids)
 
     def views(self, parts: Sequence[Part], chosen: Labelled) -> tuple[Tensor, Tensor]:
         """The views of the chosen images, [M, views, D], and each image's row among them, or -1."""

@@ -5,18 +5,22 @@ from functools import cache
 import numpy as np
 
 from keepsight.data.features import Features
+from keepsight.data.shards import Shards
 from keepsight.layout import Layout
 from keepsight.metrics.similarity import DISTANCES, prototypes
-from keepsight.scenarios.class_incremental.plan_files import Plan, similarity_file
+from keepsight.scenarios.plan_files import Part, Plan, similarity_file
 from keepsight.storage import Array, write_json
 
 
 def write(layout: Layout, rule: str, beta: float) -> None:
     plan = Plan.load(similarity_file(layout.plan))
     load = cache(Features.load)
-    taught = [_prototypes(load(layout.features(part.dataset)), part.labels) for part in plan.tasks]
-    others = [_prototypes(Features.load(layout.zero_shot(part.dataset)), part.labels) for part in plan.upstream]
-    distances = np.array([[DISTANCES[rule](task, other) for other in others] for task in taught])
+    others = [_prototypes(layout, Features.load(layout.zero_shot(part.dataset)), part) for part in plan.upstream]
+    distances = np.zeros((len(plan.tasks), len(others)))
+    for row, part in zip(distances, plan.tasks, strict=True):
+        if others:
+            taught = _prototypes(layout, load(layout.features(part.dataset)), part)
+            row[:] = [DISTANCES[rule](taught, other) for other in others]
     write_json(
         layout.results / "similarity.json",
         {
@@ -29,7 +33,7 @@ def write(layout: Layout, rule: str, beta: float) -> None:
     )
 
 
-def _prototypes(features: Features, labels: list[int]) -> Array:
-    """A class that has no image in the sample has no prototype."""
-    present = [label for label in labels if label in features.labels]
-    return prototypes(features.images, features.labels, features.texts, present)
+def _prototypes(layout: Layout, features: Features, part: Part) -> Array:
+    """From the images that show each class. A class that has none in the sample has no prototype."""
+    rows, labels = Shards(layout.shards(part.dataset)).presence(features.split, features.ids).nonzero()
+    return prototypes(features.images[rows], labels, features.texts, [one for one in part.labels if one in labels])

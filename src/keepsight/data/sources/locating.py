@@ -12,16 +12,20 @@ from keepsight.errors import KeepsightError, brief
 _PROBES = 20
 
 
-def locate(index: Path, paths: Sequence[str]) -> list[tuple[str, Blob]]:
-    """Each image's name and bytes. Paths start at the index file's folder, or at one folder inside it."""
-    home = index.parent
+def locate(index: Path, paths: Sequence[str], home: Path | None = None) -> list[tuple[str, Blob]]:
+    """Each image's name and bytes. Paths start at `home`, by default the index's folder, or at a folder inside it."""
+    home = home or index.parent
     cleaned = [posixpath.normpath(path.replace("\\", "/")) for path in paths]
     finder = _Finder()
     probes = cleaned[:: max(1, len(cleaned) // _PROBES)]
     bases = [home, *(path for path in children(home) if path.is_dir())]
+    bases += [
+        path for base in bases[1:] if base.name.casefold() == "images" for path in children(base) if path.is_dir()
+    ]
     hits = [sum(finder.find(base, path) is not None for path in probes) for base in bases]
     best = [base for base, count in zip(bases, hits, strict=True) if count == max(hits)]
-    if best[0] != home and len(best) > 1:
+    best = [base for base in best if base.parent not in best]
+    if len(best) > 1:
         split = split_in_path(index, home)  # train.csv belongs to train/
         matching = [base for base in best if split and split_in_path(base, home) == split]
         if len(matching) != 1:

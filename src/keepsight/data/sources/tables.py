@@ -18,7 +18,8 @@ Columns = Mapping[str, Sequence[str]]  # a column's job, and its possible header
 
 class Row(NamedTuple):
     line: int
-    cells: dict[str, str]
+    cells: dict[str, str]  # by job
+    others: dict[str, str]  # the cells of the remaining columns, by their header
 
 
 def header_key(text: str) -> str:
@@ -31,17 +32,18 @@ def find_table(path: Path, required: Columns, optional: Columns | None = None) -
     for separator in SEPARATORS:
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         header: list[str] = []
+        titles: list[str] = []
         rows = []
         try:
             for cells in reader:
                 if not header:
-                    places = _places(cells, {**required, **(optional or {})})
+                    places = column_places(cells, {**required, **(optional or {})})
                     if places.keys() >= required.keys():
-                        header = _checked_header(cells, places, path)
+                        header, titles = _checked_header(cells, places, path), [nfc(cell.strip()) for cell in cells]
                     elif reader.line_num > _TITLE_ROWS:
                         break
                 elif any(cell.strip() for cell in cells) and list(map(header_key, cells)) != header:
-                    rows.append(_row(cells, places, len(header), reader.line_num, path))
+                    rows.append(_row(cells, places, titles, reader.line_num, path))
         except csv.Error as error:
             if header:
                 raise KeepsightError(f"{path.name}, line {reader.line_num}: {error}. Is a quote left open?") from error
@@ -50,7 +52,7 @@ def find_table(path: Path, required: Columns, optional: Columns | None = None) -
     return None
 
 
-def _places(cells: list[str], columns: Columns) -> dict[str, int]:
+def column_places(cells: list[str], columns: Columns) -> dict[str, int]:
     keys = [header_key(cell) for cell in cells]
     places: dict[str, int] = {}
     for job, headers in columns.items():
@@ -68,10 +70,11 @@ def _checked_header(cells: list[str], places: dict[str, int], path: Path) -> lis
     return header
 
 
-def _row(cells: list[str], places: dict[str, int], width: int, line: int, path: Path) -> Row:
-    if any(cell.strip() for cell in cells[width:]):
+def _row(cells: list[str], places: dict[str, int], titles: list[str], line: int, path: Path) -> Row:
+    if any(cell.strip() for cell in cells[len(titles) :]):
         raise KeepsightError(
             f"{path.name}, line {line}, has more cells than the header. Quote a cell with a separator."
         )
-    cells = cells + [""] * width
-    return Row(line, {job: nfc(cells[place].strip()) for job, place in places.items()})
+    cells = [nfc(cell.strip()) for cell in cells] + [""] * len(titles)
+    others = {title: cells[place] for place, title in enumerate(titles) if title and place not in places.values()}
+    return Row(line, {job: cells[place] for job, place in places.items()}, others)

@@ -1,50 +1,43 @@
 """The `evaluate` stage: score one checkpoint on all seen classes and on every upstream set."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from keepsight.backbones.backbone import Backbone
-from keepsight.errors import KeepsightError
 from keepsight.layout import Layout
-from keepsight.learning.inputs import Classes, Images
 from keepsight.learning.lifecycle import load_method
-from keepsight.learning.method import Method, cosines
+from keepsight.learning.method import Method
 from keepsight.scenarios.class_incremental import probes
-from keepsight.scenarios.class_incremental.inputs import Labelled, Reader
-from keepsight.scenarios.class_incremental.plan_files import Plan, evaluate_file
-from keepsight.scenarios.class_incremental.predictions import NO_ANSWER, Evaluation, Predictions
+from keepsight.scenarios.classifying import predict_apart, score_images
+from keepsight.scenarios.plan_files import Plan, evaluate_file
+from keepsight.scenarios.predictions import Evaluation
+from keepsight.scenarios.reading import Labelled, Reader
+from keepsight.storage import write_json
 
 
 def evaluate(layout: Layout, backbone: Backbone, number: int) -> None:
-    method = load_method(layout.checkpoint(number), backbone)
+    method: Method = load_method(layout.checkpoint(number), backbone)
     plan = Plan.load(evaluate_file(layout.plan, number))
     reader = Reader(layout, layout.zero_shot, backbone.device)
 
-    seen = reader.classes(plan.tasks).worded(method.prompt_template)
     test = reader.images(plan.tasks)
-    downstream = predict(method.score, test, seen)
+    scored = score_images(method.score, test, reader.classes(plan.tasks).worded(method.prompt_template))
+    groups, use = {"downstream": scored.among_all()}, {"learned": method.router_use()}
+    groups |= predict_apart(method.score, reader, plan.upstream, "upstream")
+    use["upstream"] = method.router_use()
+    datasets = [part.dataset for part in (*plan.tasks, *plan.ahead)]
+    if backbone.info.has_text and len(datasets) == len(set(datasets)) > 1:  # every task is a dataset of its own
+        ends = np.cumsum([0, *(len(part.labels) for part in plan.tasks)])
+        groups |= {f"domain/{datasets[n]}": scored.within(n, slice(*ends[n : n + 2])) for n in range(number)}
+        groups |= predict_apart(method.score, reader, plan.ahead, "domain")
+    Evaluation(groups, dict(backbone.passes)).save(layout.evaluation(number))
+
     _probe(method, test, layout.evaluation(number))
-    # Upstream sets keep their own prompts, so that the model is all that differs from the baseline.
-    upstream = {
-        part.dataset: predict(method.score, reader.images([part]), reader.classes([part])) for part in plan.upstream
-    }
-    passes = {tower: backbone.passes[tower] for tower in ("image", "text")}
-    Evaluation(downstream, upstream, passes).save(layout.evaluation(number))
-
-
-@torch.no_grad()
-def predict(score: Callable[[Images, Classes], Tensor], test: Labelled, classes: Classes) -> Predictions:
-    scores = score(test.images, classes)
-    if scores.isnan().any():
-        raise KeepsightError("The method gave scores that are not numbers. Lower its learning rate.")
-    frozen = np.full(len(test.ids), NO_ANSWER)
-    if classes.frozen.numel():
-        frozen = cosines(test.images.frozen, classes.frozen).argmax(1).cpu().numpy()
-    return Predictions(test.ids, test.parts, test.labels, scores.argmax(1).cpu().numpy(), frozen)
+    if experts := list(use["learned"]):
+        shares = {group: np.transpose(list(one.values())).tolist() for group, one in use.items() if one}
+        write_json(layout.evaluation(number) / probes.ROUTERS_FILE, {"experts": experts, "shares": shares})
 
 
 @torch.no_grad()

@@ -1,15 +1,17 @@
-"""Attention maps of a few fixed test images per task, for methods that offer them."""
+"""Looks inside a model, for methods that offer them: attention on a few fixed images per task, and router use."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from keepsight.storage import Array, read_arrays, write_arrays
+from keepsight.storage import Array, read_arrays, read_json, write_arrays
 
 IMAGES_PER_TASK = 8
 FILE = "attention.safetensors"
+ROUTERS_FILE = "routers.json"
 
 
 @dataclass(frozen=True)
@@ -39,3 +41,8 @@ def before_and_after(by_task: Sequence[Probes]) -> tuple[Array, Array]:
     *earlier, last = by_task
     before = [probes.maps[probes.tasks == task] for task, probes in enumerate(earlier)]
     return np.concatenate(before), last.maps[last.tasks < len(earlier)]
+
+
+def load_router_use(evaluation: Path) -> Any:
+    """`experts` and, per group of images, their `shares` [blocks, experts]. None for a method without routers."""
+    return read_json(evaluation / ROUTERS_FILE) if (evaluation / ROUTERS_FILE).is_file() else None

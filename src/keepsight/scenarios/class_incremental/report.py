@@ -1,20 +1,106 @@
-"""The `report` stage: the results as a page, a picture and a few lines of text."""
+"""The `report` stage: accuracy, and the classes that lost the most of it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
 
 from keepsight.layout import Layout
-from keepsight.report import figures, page, text
+from keepsight.report import figures, text
+from keepsight.report.content import Curve, Gallery, Report, Sample
 from keepsight.scenarios.class_incremental import probes
-from keepsight.storage import read_json, write_text
+from keepsight.scenarios.plan_files import Plan
+from keepsight.scenarios.predictions import Evaluation, Predictions
+from keepsight.scenarios.reporting import GROUPS, SAMPLES, Json, matrix_table, scored_files
+from keepsight.storage import Array
 
 
-def write(layout: Layout) -> None:
-    results = layout.results
-    summary, details = read_json(results / "summary.json"), read_json(results / "details.json")
-    pictures = figures.panels(summary, details)
+class _Loss(NamedTuple):
+    images: int  # fewer are right than before
+    heading: str
+    dataset: str
+    ids: Array  # of images that were right and no longer are
+    answers: list[str]  # what they are taken for now
+
+
+def compose(layout: Layout, plan: Plan, summary: Json, details: Json) -> Report:
+    rows = [
+        *text.headline_rows(summary, "Last accuracy", "last_accuracy", "after the last task"),
+        text.score_row(summary, "Average accuracy", "avg_accuracy", "on the classes seen so far, mean over tasks"),
+        *text.forgetting_rows(summary),
+        *text.retention_rows(summary),
+    ]
+    tables = [matrix_table("Accuracy on each task", details["accuracy_matrix"])]
+    if "domain_matrix" in details:
+        rows += [
+            text.score_row(summary, "MTIL Transfer", "mtil_transfer", "on datasets that are still to come"),
+            text.score_row(summary, "MTIL Avg", "mtil_avg", "on all datasets, mean over tasks"),
+            text.score_row(summary, "MTIL Last", "mtil_last", "on all datasets, after the last task"),
+        ]
+        tables.append(matrix_table("Each dataset among its own classes", details["domain_matrix"]))
     if "attention_drift" in summary:
-        tasks = len(details["accuracy"])
-        first, last = probes.load_all([layout.evaluation(1), layout.evaluation(tasks)])
+        rows.append(
+            text.Row("Attention drift", f"{summary['attention_drift']:.2f}", "", "share that moved on earlier tasks")
+        )
+    return Report(
+        text.verdict(summary, "last accuracy", "last_accuracy"),
+        rows,
+        Curve("accuracy on seen classes (%)", details["accuracy"], details["frozen_accuracy"]),
+        tables,
+        [_suffering(layout, plan)],
+        pictures=_inside_the_model(layout, len(plan.tasks)),
+    )
+
+
+def _inside_the_model(layout: Layout, tasks: int) -> dict[str, Figure]:
+    pictures = {}
+    if tasks > 1 and (found := probes.load_all([layout.evaluation(1), layout.evaluation(tasks)])):
+        first, last = found
         maps = {"after task 1": first.maps[:, -1], f"after task {tasks}": last.maps[last.tasks == 0, -1]}
         pictures["Attention on images of task 1, before and after"] = figures.attention(first.pixels, maps)
-    figures.overview(summary, details).savefig(results / "overview.png", dpi=130, metadata={"Software": None})
-    write_text(results / "report.html", page.render(summary, details, pictures))
-    write_text(results / "summary.txt", text.render(summary, details))
+    if use := probes.load_router_use(layout.evaluation(tasks)):
+        pictures["Router use"] = figures.router_use(**use)
+    return pictures
+
+
+def _suffering(layout: Layout, plan: Plan) -> Gallery:
+    evaluations = [Evaluation.load(layout.evaluation(task + 1)) for task in range(len(plan.tasks))]
+    last = evaluations[-1]
+    # Later tasks add their images at the end, so a task's images keep their places.
+    when_learned = np.concatenate(
+        [one.downstream.method[one.downstream.tasks == t] for t, one in enumerate(evaluations)]
+    )
+    learned = [(part.dataset, name) for part in plan.tasks for name in part.names]
+    losses = sorted(_losses(last.downstream, when_learned, learned), key=lambda loss: -loss.images)[:GROUPS]
+    unseen = [
+        loss
+        for part in plan.upstream
+        for after in [last.upstream[part.dataset]]
+        for loss in _losses(after, after.frozen, [(part.dataset, name) for name in part.names])
+    ]
+    losses += sorted(unseen, key=lambda loss: -loss.images)[: GROUPS // 2]
+    groups = {
+        loss.heading: [
+            Sample(image, [("now", answer)])
+            for image, answer in zip(scored_files(layout, loss.dataset, loss.ids), loss.answers, strict=True)
+        ]
+        for loss in losses
+    }
+    remark = (
+        "Accuracy when a class was learned, or for an upstream class before any training, and at the end. "
+        "These images were right then, and are wrong now."
+    )
+    return Gallery("The classes that suffered most", remark if groups else "No class lost accuracy.", groups)
+
+
+def _losses(after: Predictions, before: Array, classes: list[tuple[str, str]]) -> Iterator[_Loss]:
+    """`classes` gives each label's dataset and name."""
+    for label, (dataset, name) in enumerate(classes):
+        members = after.labels == label
+        then, now = members & (before == label), members & (after.method == label)
+        if then.sum() > now.sum():
+            shares = " → ".join(f"{100 * right.sum() / members.sum():.0f}%" for right in (then, now))
+            rows = np.flatnonzero(then & ~now)[:SAMPLES]
+            answers = [classes[answer][1] for answer in after.method[rows]]
+            yield _Loss(then.sum() - now.sum(), f"{name} ({dataset}): {shares}", dataset, after.ids[rows], answers)

@@ -7,8 +7,8 @@ from keepsight.layout import Layout
 from keepsight.learning import lifecycle
 from keepsight.learning.checkpoint import Checkpoint
 from keepsight.learning.inputs import Task
-from keepsight.scenarios.class_incremental.inputs import Reader
-from keepsight.scenarios.class_incremental.plan_files import Plan, train_file
+from keepsight.scenarios.plan_files import Plan, train_file
+from keepsight.scenarios.reading import Reader
 
 
 def train(layout: Layout, backbone: Backbone, number: int, seed: int) -> None:
@@ -23,4 +23,4 @@ def train(layout: Layout, backbone: Backbone, number: int, seed: int) -> None:
     views = reader.views(parts, current)
     task = Task(current.images, torch.from_numpy(current.labels), seen, len(method.known), *views)
 
-    lifecycle.learn_task(method, task, f"task {number}", Checkpoint.load(before), layout.checkpoint(number))
+    lifecycle.learn_task(method, task, seen.names, f"task {number}", Checkpoint.load(before), layout.checkpoint(number))

@@ -1,0 +1,1 @@
+"""Models that write text about an image: an image encoder, an alignment module and a language model."""

@@ -1,0 +1,88 @@
+"""The seam for methods that adapt the module between a frozen image encoder and a frozen language model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from torch import Tensor, nn
+
+Branch = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Site:
+    """A sublayer f. It gets x as argument number `argument` of `entry`, and f(x) leaves `exit`."""
+
+    kind: Literal["attention", "feed_forward", "connector"]
+    entry: nn.Module
+    argument: int
+    exit: nn.Module
+    widths: tuple[int, int]  # of x and of f(x)
+
+    def add(self, branch: Branch, hooks: ExitStack) -> None:
+        """Until `hooks` closes, compute f(x) + branch(x)."""
+        streams: list[Tensor] = []
+        hooks.enter_context(self.entry.register_forward_pre_hook(lambda _, given: streams.append(given[self.argument])))
+        hooks.enter_context(self.exit.register_forward_hook(lambda _, given, output: output + branch(streams.pop())))
+
+
+class Alignment(ABC):
+    sites: list[Site]
+    query_shape: tuple[int, int]  # the tokens of an image, and their width before the projection
+    projection: nn.Module  # to the language model's width; a method may train a copy of it
+    class_tokens: int  # at the start of an image's embeddings
+
+    def __call__(self, embeddings: Tensor, offsets: Tensor | None = None, branches: Sequence[Branch] = ()) -> Tensor:
+        """embeddings [B, N, E] -> [B, *query_shape]. `offsets` shift the queries. `branches` are one to a site."""
+        with ExitStack() as hooks:
+            for site, branch in zip(self.sites, branches, strict=bool(branches)):
+                site.add(branch, hooks)
+            return self._align(embeddings, 0 if offsets is None else offsets)
+
+    def patches(self, embeddings: Tensor) -> Tensor:
+        return embeddings[:, self.class_tokens :]
+
+    @abstractmethod
+    def _align(self, embeddings: Tensor, offsets: Tensor | int) -> Tensor: ...
+
+
+class QFormer(Alignment):
+    """BLIP-2's: learned queries that attend to the image."""
+
+    class_tokens = 1
+
+    def __init__(self, model: Any) -> None:
+        self._model, self.projection = model, model.language_projection
+        _, queries, width = model.query_tokens.shape
+        self.query_shape = queries, width
+        # Each of these ends its sublayer as LN(x + f(x)).
+        self.sites = [
+            Site("attention" if "attention" in path else "feed_forward", end, 1, end.dropout, (width, width))
+            for path, end in model.qformer.named_modules()
+            if path.endswith((".output", ".output_query"))
+        ]
+
+    def _align(self, embeddings: Tensor, offsets: Tensor | int) -> Tensor:
+        queries = (self._model.query_tokens + offsets).expand(len(embeddings), -1, -1)
+        aligned: Tensor = self._model.qformer(query_embeds=queries, encoder_hidden_states=embeddings).last_hidden_state
+        return aligned
+
+
+class Connector(Alignment):
+    """SmolVLM's: one linear layer on squares of neighbouring patches. With no queries, offsets shift its output."""
+
+    class_tokens = 0
+
+    def __init__(self, model: Any, patches_a_side: int) -> None:
+        self._connector, self.projection = model.model.connector, nn.Identity()
+        layer = self._connector.modality_projection.proj
+        self.query_shape = (patches_a_side // self._connector.scale_factor) ** 2, layer.out_features
+        self.sites = [Site("connector", layer, 0, layer, (layer.in_features, layer.out_features))]
+
+    def _align(self, embeddings: Tensor, offsets: Tensor | int) -> Tensor:
+        if embeddings.shape[1] == 1:  # an image that is this patch all over, for which one square stands
+            embeddings = embeddings.repeat(1, self._connector.scale_factor**2, 1)
+        aligned: Tensor = self._connector(embeddings).expand(-1, *self.query_shape) + offsets
+        return aligned

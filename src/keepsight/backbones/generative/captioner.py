@@ -1,0 +1,127 @@
+"""A generative model as methods see it: pixels to embeddings, and aligned tokens to text or a loss."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from keepsight.backbones.backbone import Backbone
+from keepsight.backbones.generative.decoding import Decoding
+from keepsight.backbones.generative.families import FAMILIES, Parts
+from keepsight.storage import read_json
+
+MAX_TEXT_TOKENS = 128  # a longer question or training text is cut
+
+
+class Captioner(Backbone):
+    """It shares image decoding, the device and the precision with `Backbone`. Its image batches are small."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.batch_size //= 4
+        self.decoding = Decoding.load(self._folder)
+
+    @cached_property
+    def model(self) -> Any:
+        import transformers
+
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        with torch.random.fork_rng(devices=[]):
+            model: Any = transformers.AutoModelForImageTextToText.from_pretrained(self._folder, dtype=torch.float32)
+        return model.eval().requires_grad_(False).to(self.device)
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        from transformers import AutoTokenizer
+
+        return AutoTokenizer.from_pretrained(self._folder)
+
+    @cached_property
+    def parts(self) -> Parts:
+        config = self.model.config
+        return FAMILIES[config.model_type](
+            self.model, self.tokenizer, self.image_size // config.vision_config.patch_size
+        )
+
+    def encode_pixels(self, pixels: Tensor) -> Tensor:
+        """uint8 [B, 3, H, W] -> every token's embedding, [B, N, E]."""
+        self.passes["image"] += len(pixels)
+        with self.autocast():
+            embeddings: Tensor = self.parts.encode(self.normalised(pixels)).last_hidden_state
+        return embeddings.float()
+
+    def align(self, embeddings: Tensor) -> Tensor:
+        """[B, N, E] -> the pretrained model's tokens for its language model, [B, n, d]."""
+        with self.autocast():
+            tokens: Tensor = self.parts.alignment.projection(self.parts.alignment(embeddings))
+        return tokens.float()
+
+    def next_token_logits(
+        self, images: Tensor, questions: Sequence[str], texts: Sequence[str]
+    ) -> tuple[Tensor, Tensor]:
+        """images [B, n, d] -> logits [T, vocabulary] for the texts' tokens and their endings, and those tokens [T]."""
+        targets = [torch.cat([self._tokens(" " + self._plain(text)), self._ending]) for text in texts]
+        starts = self._starts(images, [self.decoding.prompt(question) for question in questions])
+        rows = [torch.cat([start, self._embed(target[:-1])]) for start, target in zip(starts, targets, strict=True)]
+        self.passes["text"] += len(rows)
+        with self.autocast():  # the padding comes last, where a causal model needs no mask for it
+            hidden = self.parts.decoder(inputs_embeds=pad_sequence(rows, True), use_cache=False).last_hidden_state
+            wanted = [one[len(start) - 1 : len(row)] for one, start, row in zip(hidden, starts, rows, strict=True)]
+            return self.parts.language.get_output_embeddings()(torch.cat(wanted)).float(), torch.cat(targets)
+
+    @torch.no_grad()
+    def generate(self, images: Tensor, prompts: Sequence[str], lengths: Sequence[int]) -> list[str]:
+        """images [B, n, d] -> a response to each prompt, of lengths[0] to lengths[1] tokens."""
+        starts = self._starts(images, prompts)
+        mask = [torch.ones(len(start), dtype=torch.long, device=self.device) for start in starts]
+        self.passes["text"] += len(starts)
+        with self.autocast():
+            tokens = self.parts.language.generate(
+                inputs_embeds=pad_sequence(starts, True, padding_side="left"),
+                attention_mask=pad_sequence(mask, True, padding_side="left"),
+                do_sample=False,
+                num_beams=self.decoding.beams,
+                min_new_tokens=lengths[0],
+                max_new_tokens=lengths[1],
+                eos_token_id=[int(self._ending), self.tokenizer.eos_token_id],
+                pad_token_id=int(self._ending),
+            )
+        return [" ".join(text.split()) for text in self.tokenizer.batch_decode(tokens, skip_special_tokens=True)]
+
+    def _starts(self, images: Tensor, prompts: Sequence[str]) -> list[Tensor]:
+        """Each prompt with its image, as the language model's input, [length, d]."""
+        frames = [self.parts.frame(self._plain(prompt)) for prompt in prompts]
+        return [
+            torch.cat([self._embed(self._tokens(before)), image, self._embed(self._tokens(after))])
+            for image, (before, after) in zip(images, frames, strict=True)
+        ]
+
+    def _plain(self, text: str) -> str:
+        """A user's text on one line, cut to length, and without the tokens that steer the model."""
+        tokens = self._tokens(" ".join(text.split()))[:MAX_TEXT_TOKENS]
+        return str(self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False))
+
+    def _tokens(self, text: str) -> Tensor:
+        tokens = self.tokenizer(text, add_special_tokens=False).input_ids
+        return torch.tensor(tokens, dtype=torch.long, device=self.device)
+
+    def _embed(self, tokens: Tensor) -> Tensor:
+        words: Tensor = self.parts.language.get_input_embeddings()(tokens)
+        return words
+
+    @cached_property
+    def _ending(self) -> Tensor:
+        return self._tokens(self.parts.ending)[-1:]
+
+    @cached_property
+    def _preprocessing(self) -> dict[str, Any]:
+        config = read_json(self._folder / "preprocessor_config.json")
+        return {"mean": config["image_mean"], "std": config["image_std"], "resample": config["resample"]}
+
+    @cached_property
+    def _resize(self) -> Any:
+        return lambda image: image.resize((self.image_size, self.image_size), self._preprocessing["resample"])

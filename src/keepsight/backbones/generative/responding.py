@@ -1,0 +1,44 @@
+"""From images and questions to texts."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from keepsight.backbones.generative.captioner import Captioner
+from keepsight.data import embeddings
+from keepsight.data.images import Blob
+from keepsight.progress import track
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """An image and a question about it. The empty question asks for a caption."""
+
+    image: Blob
+    embedding: Blob | None  # the frozen encoder's output, if that is stored
+    question: str = ""
+    answers: tuple[str, ...] = ()  # people's; only training items have them
+
+
+def frozen_embeddings(captioner: Captioner, items: Sequence[Item]) -> Tensor:
+    """-> [B, N, E], at the precision of the stored ones also where they have to be computed."""
+    stored = [embeddings.read(item.embedding, captioner.info.embed_dim) for item in items if item.embedding]
+    if len(stored) == len(items):
+        return torch.from_numpy(np.stack(stored)).to(captioner.device)
+    with torch.no_grad():
+        return captioner.encode_images([item.image for item in items]).half().float()
+
+
+@torch.no_grad()
+def respond(captioner: Captioner, tokens: Callable[[Sequence[Item]], Tensor], items: Sequence[Item]) -> list[str]:
+    """A text for each item, in batches. `tokens` gives the images as the language model's input, [B, n, d]."""
+    decoding, size = captioner.decoding, 4 * captioner.batch_size
+    texts = []
+    for start in track(range(0, len(items), size), "generate"):
+        batch = items[start : start + size]
+        lengths = decoding.answer_tokens if batch[0].question else decoding.caption_tokens
+        texts += captioner.generate(tokens(batch), [decoding.prompt(item.question) for item in batch], lengths)
+    return texts

@@ -1,0 +1,42 @@
+"""Every token's frozen embedding for chosen images. They outgrow memory, so each is read when it is needed."""
+
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from keepsight.data.images import Blob
+from keepsight.storage import Array, Format, damaged, write_arrays
+
+EMBEDDINGS = Format("keepsight-embeddings", 1)
+INFO_FILE = "embeddings.json"
+IMAGES_PER_FILE = 128
+STORED_AS = np.dtype("<f2")
+
+
+def write(folder: Path, embeddings: Iterable[Array]) -> None:
+    """One [N, E] array for each image."""
+    images = iter(embeddings)
+    files: list[dict[str, object]] = []
+    while chunk := [one.astype(STORED_AS) for one in islice(images, IMAGES_PER_FILE)]:
+        path = folder / f"embeddings-{len(files):06d}.safetensors"
+        write_arrays(path, {"embeddings": np.stack(chunk)})
+        files.append({"file": path.name, "images": len(chunk), "bytes": path.stat().st_size, "each": chunk[0].nbytes})
+    EMBEDDINGS.write(folder / INFO_FILE, {"files": files})
+
+
+def blobs(folder: Path) -> list[Blob]:
+    """Each image's bytes. A file's one tensor fills its end."""
+    found = []
+    for one in EMBEDDINGS.read(folder / INFO_FILE)["files"]:
+        path, each = folder / one["file"], one["each"]
+        if path.stat().st_size != one["bytes"]:
+            raise damaged(path)
+        found += [Blob(path, one["bytes"] - left * each, each) for left in range(one["images"], 0, -1)]
+    return found
+
+
+def read(blob: Blob, width: int) -> Array:
+    """-> float32 [N, width]."""
+    return np.frombuffer(blob.read(), STORED_AS).reshape(-1, width).astype(np.float32)

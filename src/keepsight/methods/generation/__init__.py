@@ -1,0 +1,1 @@
+"""Methods that learn to caption images and to answer questions about them."""

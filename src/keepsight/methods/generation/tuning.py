@@ -1,0 +1,135 @@
+"""What the generative methods share: train the aligner on the next-token loss, under AdamW."""
+
+import copy
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+import torch
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+from torch.utils.data import TensorDataset
+
+from keepsight.backbones.backbone import Backbone
+from keepsight.backbones.generative.responding import Item, frozen_embeddings
+from keepsight.learning.generation import GenerativeMethod
+from keepsight.learning.trainer import Phase, Trainer, warm_cosine
+from keepsight.methods.generation.aligner import Aligner, MixtureOfQuery
+
+
+@dataclass(kw_only=True, eq=False)
+class AdapterTuning(GenerativeMethod):
+    """One adapter at every sublayer, and the projection, trained on each task in turn."""
+
+    # gin/generation/eca.gin says what each means.
+    attention_rank: PositiveInt
+    feed_forward_rank: PositiveInt
+    connector_rank: PositiveInt
+    epochs: NonNegativeInt
+    batch_size: PositiveInt
+    lr: NonNegativeFloat
+    weight_decay: NonNegativeFloat
+    warmup_steps: NonNegativeInt
+    all_captions: bool
+    held_out_share: Annotated[float, Field(ge=0, lt=1)]
+
+    def attach(self, backbone: Backbone) -> None:
+        super().attach(backbone)
+        self.alignment = self.captioner.parts.alignment
+        ranks = {
+            "attention": self.attention_rank,
+            "feed_forward": self.feed_forward_rank,
+            "connector": self.connector_rank,
+        }
+        self.aligner = self.learned.aligner = Aligner(self.alignment, ranks, self.queries())
+
+    def queries(self) -> MixtureOfQuery | None:
+        return None
+
+    def learn(self, task: Sequence[Item], trainer: Trainer) -> None:
+        self.tune(task, trainer, self.generation_loss)
+
+    def embeddings(self, items: Sequence[Item]) -> Tensor:
+        """-> [B, N, E]."""
+        return frozen_embeddings(self.captioner, items)
+
+    def align(self, embeddings: Tensor, aligner: Aligner | None = None) -> Tensor:
+        """[B, N, E] -> [B, n, d], by this method's aligner or by a teacher."""
+        with self.backbone.autocast():
+            tokens: Tensor = (aligner or self.aligner)(self.alignment, embeddings, self.mean_patches(embeddings))
+        return tokens.float()
+
+    def mean_patches(self, embeddings: Tensor) -> Tensor:
+        """[B, N, E] -> [B, E]. An image of one token is its own mean."""
+        return embeddings[:, 0] if embeddings.shape[1] == 1 else self.alignment.patches(embeddings).mean(1)
+
+    def tokens(self, items: Sequence[Item]) -> Tensor:
+        return self.align(self.embeddings(items))
+
+    def logits(self, tokens: Tensor, items: Sequence[Item]) -> tuple[Tensor, Tensor]:
+        """-> logits [T, vocabulary] and targets [T], for the first answer of each item."""
+        questions, texts = [item.question for item in items], [item.answers[0] for item in items]
+        return self.captioner.next_token_logits(tokens, questions, texts)
+
+    def generation_loss(self, embeddings: Tensor, items: Sequence[Item]) -> Tensor:
+        """L_CE, over the target text and not the prompt."""
+        return cross_entropy(*self.logits(self.align(embeddings), items))
+
+    def teacher(self) -> Aligner:
+        return copy.deepcopy(self.aligner).requires_grad_(False)
+
+    def examples(self, items: Sequence[Item]) -> list[Item]:
+        """A question with its commonest answer; an image with each of its captions, or with all to draw from."""
+        found = []
+        for item in items:
+            if item.question:
+                found.append(replace(item, answers=(Counter(item.answers).most_common(1)[0][0],)))
+            else:
+                found += [replace(item, answers=(one,)) for one in item.answers] if self.all_captions else [item]
+        return found
+
+    def batches(self, items: Sequence[Item]) -> Iterator[Sequence[Item]]:
+        return (items[start : start + self.batch_size] for start in range(0, len(items), self.batch_size))
+
+    def trained_parameters(self) -> list[Tensor]:
+        return list(self.aligner.parameters())
+
+    def tune(self, task: Sequence[Item], trainer: Trainer, loss: Callable[[Tensor, Sequence[Item]], Tensor]) -> None:
+        """Minimise `loss(embeddings, items)`, and keep the epoch that does best on held-out images."""
+        images = list(dict.fromkeys(item.image for item in task))
+        held = {images[n] for n in torch.randperm(len(images))[: int(self.held_out_share * len(images))].tolist()}
+        train, checks = (
+            self.examples([item for item in task if (item.image in held) == side]) for side in (False, True)
+        )
+        parameters = self.trained_parameters()
+        scores: list[float] = []
+        best: list[Tensor] = []
+
+        def step(positions: Tensor) -> Tensor:
+            batch = [train[position] for position in positions.tolist()]
+            drawn = [replace(one, answers=(one.answers[int(torch.randint(len(one.answers), ()))],)) for one in batch]
+            return loss(self.embeddings(batch), drawn)
+
+        @torch.no_grad()
+        def remember() -> None:
+            losses = [len(one) * self.generation_loss(self.embeddings(one), one).item() for one in self.batches(checks)]
+            scores.append(sum(losses) / len(checks))
+            if scores[-1] == min(scores):
+                best[:] = [parameter.clone() for parameter in parameters]
+
+        groups = [
+            {
+                "params": [one for one in parameters if (one.ndim > 1) == matrix],
+                "weight_decay": self.weight_decay * matrix,
+            }
+            for matrix in (True, False)
+        ]
+        phase = Phase("alignment", self.epochs, self.batch_size, warm_cosine(self.warmup_steps))
+        positions = TensorDataset(torch.arange(len(train)))
+        trainer.fit(phase, positions, step, torch.optim.AdamW(groups, self.lr), remember if checks else None)
+        if scores:
+            trainer.log |= {"held_out_losses": scores, "best_epoch": scores.index(min(scores)) + 1}
+            for parameter, value in zip(parameters, best, strict=True):
+                parameter.copy_(value)

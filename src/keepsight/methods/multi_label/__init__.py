@@ -1,0 +1,1 @@
+"""Methods that learn several labels per image."""

@@ -1,0 +1,174 @@
+"""DeCLIP (arXiv 2509.23335). See docs/methods/declip.md."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal
+
+import gin
+import torch
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import logsigmoid, normalize
+
+from keepsight.backbones.backbone import Backbone
+from keepsight.backbones.prompts import PromptedImage, PromptedText
+from keepsight.learning.augmentation import Augmentation, augment
+from keepsight.learning.inputs import Classes, Images, PixelExamples, Task
+from keepsight.learning.method import MultiLabelMethod, cosines, softmax_logits
+from keepsight.learning.trainer import Phase, Trainer, constant, warm_cosine
+
+POOLING_SHARPNESS = 20
+LOSS_SCALE = 0.03
+LEAST_PROBABILITY = 1e-6
+INITIAL_SPREAD = 0.02
+
+
+def presence_logits(tokens: Tensor, texts: Tensor, scale: float) -> Tensor:
+    """tokens [B, C, 2, N, D] and unit texts [C, 2, D], positive first -> l+ - l-, [B, C]."""
+    a = torch.einsum("bcsnd,csd->bcsn", normalize(tokens, dim=-1), texts)
+    w = (POOLING_SHARPNESS * a[:, :, 0]).softmax(-1)  # the positive prompt says where to look, for both signs
+    return scale * (w * (a[:, :, 0] - a[:, :, 1])).sum(-1)
+
+
+def presence_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """Binary cross-entropy, summed over images and classes. Both are [B, C]."""
+    return -LOSS_SCALE * logsigmoid(logits * (2 * labels - 1)).clamp(min=math.log(LEAST_PROBABILITY)).sum()
+
+
+def adaptive_temperature(tasks: int, seen: int, strength: float) -> float:
+    """Adaptive Similarity Tempering: the fewer classes a task has, the fewer negatives each of them saw."""
+    return max(strength * tasks / seen, 1.0)
+
+
+def progressive_temperature(seen: int, base: int, total: int, highest: float, gamma: float) -> float:
+    """The first version's Progressive Confidence Decoupling."""
+    return float(1 + (highest - 1) * (max(seen - base, 0) / (total - base)) ** gamma)
+
+
+@gin.configurable
+@dataclass(kw_only=True, eq=False)
+class Declip(MultiLabelMethod):
+    keeps_old_scores: ClassVar[bool] = True
+    caveats: ClassVar[tuple[str, ...]] = (
+        "DeCLIP's prompts serve learned classes only, and its towers stay untouched. Single-label upstream sets "
+        "are scored by the frozen model, so SCR is 0 by construction.",
+    )
+
+    # gin/multi_label/declip.gin says what each means.
+    text_length: PositiveInt
+    visual_length: PositiveInt
+    prompted_blocks: PositiveInt
+    pooling: Literal["tokens", "class_token"]
+    logit_scale: PositiveFloat
+    equal_start: bool
+    epochs: NonNegativeInt
+    batch_size: PositiveInt
+    lr: NonNegativeFloat
+    visual_lr: NonNegativeFloat | None
+    warmup_steps: NonNegativeInt | None
+    augmentation: Augmentation
+    tempering: Literal["adaptive", "progressive", "none"]
+    strength: PositiveFloat
+    tau_max: Annotated[float, Field(ge=1)]
+    gamma: PositiveFloat
+    base_classes: NonNegativeInt
+    total_classes: PositiveInt | None
+    chunk_tokens: PositiveInt
+
+    def check(self, classes: Sequence[str]) -> None:
+        if self.tempering == "progressive" and (self.total_classes or 0) < max(len(classes), self.base_classes + 1):
+            raise ValueError(
+                f"the progressive schedule needs the final class count: bind total_classes = {len(classes) or 'N'}, "
+                "and a smaller base_classes if there is a base task"
+            )
+
+    def attach(self, backbone: Backbone) -> None:
+        super().attach(backbone)
+        self.text_tower = PromptedText(backbone, self.text_length)
+        self.image_tower = PromptedImage(backbone, self.prompted_blocks)
+        # Buffers, which no optimizer holds: a class's prompts are frozen once its task is over.
+        self.learned.register_buffer("text", torch.empty(0, 2, self.text_length, self.text_tower.width))
+        self.learned.register_buffer("visual", torch.empty(0, 2, self.visual_length, self.image_tower.width))
+        self.learned.register_buffer("features", torch.empty(0, 2, backbone.info.embed_dim))
+        self.learned.register_buffer("tasks", torch.tensor(0))
+
+    def learn(self, task: Task, trainer: Trainer) -> None:
+        names = task.new.names
+        text, visual = (self.new_prompts(len(names), old) for old in (self.learned.text, self.learned.visual))
+
+        def loss(pixels: Tensor, labels: Tensor) -> Iterator[Tensor]:
+            x = self.image_tower.early(augment(pixels, self.augmentation))
+            for rows, columns in self.chunks(x, len(names)):
+                texts = self.text_features(names[columns], text[columns])
+                yield presence_loss(self.logits(x[rows], visual[columns], texts), labels[rows, columns])
+
+        rates: list[dict[str, Any]] = [
+            {"params": [text]},
+            {"params": [visual], "lr": self.lr if self.visual_lr is None else self.visual_lr},
+        ]
+        examples = PixelExamples(self.backbone, task.images, task.labels)
+        schedule = constant if self.warmup_steps is None else warm_cosine(self.warmup_steps)
+        trainer.fit(
+            Phase("prompts", self.epochs, self.batch_size, schedule), examples, loss, torch.optim.Adam(rates, self.lr)
+        )
+        for name, new in {"text": text, "visual": visual, "features": self.text_features(names, text)}.items():
+            setattr(self.learned, name, torch.cat([getattr(self.learned, name), new]))
+        self.learned.tasks += 1
+
+    def presence(self, images: Images, classes: Classes) -> Tensor:
+        labels = {name.casefold(): label for label, name in enumerate(self.known)}
+        chosen = [labels.get(name.casefold()) for name in classes.names]
+        logits = torch.empty(len(images), len(classes), device=self.backbone.device)
+        if None in chosen:  # a name without prompts gets the frozen model's probability, which tempering leaves alone
+            logits = self.temperature() * softmax_logits(self.backbone.info.logit_scale * self.score(images, classes))
+        if prompted := [label for label in chosen if label is not None]:
+            logits[:, [label is not None for label in chosen]] = self.prompted_logits(images, prompted)
+        return logits
+
+    def prompted_logits(self, images: Images, chosen: list[int]) -> Tensor:
+        """-> [N, len(chosen)], for learned classes."""
+        visual, texts = self.learned.visual[chosen], self.learned.features[chosen]
+        batches = []
+        for pixels in self.backbone.pixel_batches(images.blobs, "score classes"):
+            x = self.image_tower.early(pixels)
+            batches.append(torch.empty(len(x), len(chosen), device=x.device))
+            for rows, columns in self.chunks(x, len(chosen)):
+                batches[-1][rows, columns] = self.logits(x[rows], visual[columns], texts[columns])
+        return torch.cat(batches)
+
+    def temperature(self) -> float:
+        seen = len(self.known)
+        if self.tempering == "progressive":
+            return progressive_temperature(
+                seen, self.base_classes, self.total_classes or seen, self.tau_max, self.gamma
+            )
+        return (
+            adaptive_temperature(int(self.learned.tasks), seen, self.strength) if self.tempering == "adaptive" else 1.0
+        )
+
+    def score(self, images: Images, classes: Classes) -> Tensor:
+        return cosines(images.frozen, classes.frozen)
+
+    def new_prompts(self, classes: int, old: Tensor) -> nn.Parameter:
+        """-> [classes, 2, L, width], like the `old` ones."""
+        drawn = INITIAL_SPREAD * torch.randn(classes, 1 if self.equal_start else 2, *old.shape[2:])
+        return nn.Parameter(drawn.expand(-1, 2, -1, -1).contiguous().to(old.device))
+
+    def text_features(self, names: Sequence[str], prompts: Tensor) -> Tensor:
+        """prompts [C, 2, L, width] -> unit features [C, 2, D]."""
+        texts = [f"{name}." for name in names for _ in "+-"]
+        return normalize(self.text_tower(texts, prompts.flatten(0, 1)), dim=1).view(len(names), 2, -1)
+
+    def logits(self, x: Tensor, visual: Tensor, texts: Tensor) -> Tensor:
+        """The early blocks' tokens [B, N, width], visual prompts [C, 2, L, width], texts [C, 2, D] -> [B, C]."""
+        tokens = self.image_tower.late(x, visual.flatten(0, 1), self.pooling == "class_token")
+        return presence_logits(tokens.unflatten(1, (-1, 2)), texts, self.logit_scale)
+
+    def chunks(self, x: Tensor, classes: int) -> Iterator[tuple[slice, slice]]:
+        """Blocks of images by classes, each of at most `chunk_tokens` tokens, or else of one image and class."""
+        pairs = max(self.chunk_tokens // (2 * x.shape[1]), 1)
+        rows, columns = min(pairs, len(x)), max(pairs // len(x), 1)
+        for left in range(0, classes, columns):
+            for top in range(0, len(x), rows):
+                yield slice(top, top + rows), slice(left, left + columns)

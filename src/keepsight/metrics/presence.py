@@ -1,0 +1,53 @@
+"""Multi-label metrics, in percent. `truth` is bool [N, C], and `logits` has the same shape."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from keepsight.storage import Array
+
+THRESHOLD = 0.8  # a class is predicted when its probability is above this
+
+
+def average_precisions(logits: Array, truth: Array, counts: Array | None = None) -> Array:
+    """-> [C]: the mean precision at each positive's score, without interpolation; NaN for a class that has none.
+
+    With `counts` [R, N], which say how often each image stands in each resample, the result is [R, C].
+    """
+    weights = np.ones((1, len(truth))) if counts is None else counts
+    result = np.full((len(weights), truth.shape[1]), np.nan)
+    for label, (scores, positive) in enumerate(zip(logits.T, truth.T, strict=True)):
+        order = np.argsort(-scores, kind="stable")
+        ranked, hits = -scores[order], positive[order]
+        ends = np.searchsorted(ranked, ranked[hits], side="right") - 1  # tied images come in together
+        found = weights[:, order[hits]]
+        true = found.cumsum(1, dtype=float)[:, hits.cumsum()[ends] - 1]
+        precision = true / np.maximum(weights[:, order].cumsum(1, dtype=float)[:, ends], 1)
+        np.divide(100 * (found * precision).sum(1), found.sum(1), result[:, label], where=found.sum(1) > 0)
+    return result[0] if counts is None else result
+
+
+def predicted(logits: Array, temperature: float = 1.0) -> Array:
+    """bool [N, C]: sigmoid(logit / temperature) > THRESHOLD."""
+    return logits > temperature * math.log(THRESHOLD / (1 - THRESHOLD))
+
+
+class Decisions(NamedTuple):
+    cf1: float  # the mean F1 of the classes that have a positive
+    of1: float  # the F1 of the pooled counts
+    fpr: float  # the pooled share of negatives that were predicted
+
+
+def confusion(chosen: Array, truth: Array) -> Array:
+    """-> [4, C]: true positives, false positives, false negatives and true negatives."""
+    return np.array([(said & shown).sum(0) for said in (chosen, ~chosen) for shown in (truth, ~truth)])
+
+
+def decisions(counts: Array) -> Decisions:
+    tp, fp, fn, tn = counts
+    per_class = (2 * tp / np.maximum(2 * tp + fp + fn, 1))[tp + fn > 0]
+    pooled = 2 * tp.sum() / (2 * tp + fp + fn).sum()
+    return Decisions(
+        100 * float(per_class.mean()), 100 * float(pooled), 100 * float(fp.sum() / max((fp + tn).sum(), 1))
+    )

@@ -1,0 +1,51 @@
+"""What a report shows. Every text in here is plain: the page escapes it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from keepsight.report.text import Row
+
+
+class Curve(NamedTuple):
+    """The scenario's main score after each task."""
+
+    label: str
+    method: Sequence[float]
+    frozen: Sequence[float | None]
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]  # each starts with its name
+    shades: Sequence[Sequence[float]] = ()  # from 0 to 1, for the cells after the name
+    remark: str = ""
+
+
+class Sample(NamedTuple):
+    image: bytes  # a file's content
+    lines: Sequence[tuple[str, str]]  # a muted word, and the text that follows it
+
+
+@dataclass(frozen=True)
+class Gallery:
+    title: str
+    remark: str
+    groups: dict[str, list[Sample]]  # by heading
+    wordy: bool = False  # True sets each sample's text beside its image
+
+
+@dataclass(frozen=True)
+class Report:
+    verdict: str
+    rows: list[Row]
+    curve: Curve
+    tables: list[Table]
+    galleries: list[Gallery]
+    drawings: dict[str, Callable[[Axes], None]] = field(default_factory=dict)  # by a description, as are pictures
+    pictures: dict[str, Figure] = field(default_factory=dict)

@@ -1,0 +1,19 @@
+"""The `plan` stage: which classes each task teaches."""
+
+from collections.abc import Mapping
+
+from keepsight.backbones.folder import BackboneInfo
+from keepsight.data.store import Card
+from keepsight.layout import Layout
+from keepsight.params import Params
+from keepsight.scenarios import planning
+
+
+def check(params: Params, cards: Mapping[str, Card]) -> list[list[str]]:
+    return planning.check(params, cards, names_may_overlap=True)
+
+
+def write(layout: Layout, params: Params) -> None:
+    """Where every task is a dataset of its own, the later ones are scored too, if the backbone can name them."""
+    whole_datasets = len(params.tasks) == len(params.learned) and BackboneInfo.load(layout.backbone).has_text
+    planning.write(layout, planning.curriculum(params), params.upstream, looks_ahead=whole_datasets)

@@ -1,0 +1,1 @@
+"""Captions, or answers to questions, on a stream of topics."""

@@ -1,0 +1,16 @@
+"""The `plan` stage: which topics each task teaches. All topics are scored after every task."""
+
+from collections.abc import Mapping
+
+from keepsight.data.store import Card
+from keepsight.layout import Layout
+from keepsight.params import Params
+from keepsight.scenarios import planning
+
+
+def check(params: Params, cards: Mapping[str, Card]) -> list[list[str]]:
+    return planning.check(params, cards)
+
+
+def write(layout: Layout, params: Params) -> None:
+    planning.write(layout, planning.curriculum(params), params.upstream, looks_ahead=True)

@@ -1,0 +1,110 @@
+"""The `metrics` stage: mAP, F1 and the false-positive rate, from every image's logits."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from keepsight.errors import KeepsightError, brief
+from keepsight.layout import Layout
+from keepsight.metrics import accuracy, bootstrap, presence
+from keepsight.scenarios.multi_label import scores
+from keepsight.scenarios.multi_label.scores import Presence, Sheet
+from keepsight.scenarios.plan_files import Plan
+from keepsight.scenarios.predictions import Evaluation
+from keepsight.scenarios.results import Findings
+from keepsight.storage import Array
+
+
+def measure(layout: Layout, plan: Plan, evaluations: Sequence[Evaluation]) -> Findings:
+    names = [name for part in plan.tasks for name in part.names]
+    task_of = np.repeat(np.arange(len(plan.tasks)), [len(part.names) for part in plan.tasks])
+    rows: list[dict[str, Any]] = []
+    frozen_rows, by_class = [], []
+    for state in scores.load_all([layout.evaluation(task + 1) for task in range(len(evaluations))]):
+        learned = learned_sheets(state, plan)
+        # Forgetting is measured on all scored images: the protocol's test set grows, and that alone lowers AP.
+        by_class.append(_precisions(learned, "method"))
+        sheets = [sheet.protocol() for sheet in learned]
+        rows.append(_figures(sheets, "method", state.temperature) | {"temperature": state.temperature})
+        frozen_rows.append(_figures(sheets, "frozen"))
+    matrix = [[_mean(one[task_of[: len(one)] == j]) for j in range(t + 1)] for t, one in enumerate(by_class)]
+    curve, frozen_curve = [row["map"] for row in rows], [row["map"] for row in frozen_rows]
+    transfer = {part.dataset: _transfer(state.sheets.get(part.dataset)) for part in plan.transfer}
+
+    decided = presence.Decisions._fields
+    untempered = _figures(sheets, "method")
+    summary = {
+        "avg_map": float(np.mean(curve)),
+        "last_map": curve[-1],
+        **{key: rows[-1][key] for key in decided},
+        "temperature": state.temperature,
+        **{f"untempered_{key}": untempered[key] for key in decided},
+        "frozen_avg_map": float(np.mean(frozen_curve)),
+        "frozen_last_map": frozen_curve[-1],
+        **{f"frozen_{key}": frozen_rows[-1][key] for key in decided},
+        "forgetting": accuracy.forgetting(matrix),
+        "bwt": accuracy.backward_transfer(matrix),
+        **({"transfer": {name: one for name, one in transfer.items() if one}} if transfer else {}),
+    }
+    ours, theirs = resampled_map(sheets, "method"), resampled_map(sheets, "frozen")
+    frozen_by_class = _precisions(learned, "frozen")
+    details: dict[str, Any] = {
+        "by_task": rows,
+        "frozen_by_task": frozen_rows,
+        "map_matrix": matrix,
+        "test_images": sum(len(sheet.ids) for sheet in sheets),
+        "average_precision": {
+            name: {"learned": by_class[task_of[c]][c], "last": by_class[-1][c], "frozen": frozen_by_class[c]}
+            for c, name in enumerate(names)
+            if not np.isnan(frozen_by_class[c])
+        },
+    }
+    notes = [f"{name} shares no scored class with the learned ones." for name, one in transfer.items() if not one]
+    if unscored := [name for name in names if name not in details["average_precision"]]:
+        notes.append(f"No scored image shows {brief(unscored)}. mAP and CF1 are over the other classes.")
+    intervals = {"last_map": bootstrap.bounds(ours), "gain_over_frozen": bootstrap.bounds(ours - theirs)}
+    return Findings(summary, intervals, details, rows, curve, frozen_curve, ours, notes)
+
+
+def learned_sheets(state: Presence, plan: Plan) -> list[Sheet]:
+    """In the order of learning."""
+    return [state.sheets[name] for name in dict.fromkeys(part.dataset for part in plan.tasks) if name in state.sheets]
+
+
+def resampled_map(sheets: Sequence[Sheet], model: str) -> Array:
+    """[R]. The same sheets give the same resamples, so differences between two models are paired."""
+    parts = [
+        presence.average_precisions(getattr(sheet, model), sheet.truth, bootstrap.resampled_counts(len(sheet.ids)))
+        for sheet in sheets
+    ]
+    precisions = np.hstack(parts)
+    return np.asarray(np.nansum(precisions, 1) / (~np.isnan(precisions)).sum(1))
+
+
+def _precisions(sheets: Sequence[Sheet], model: str) -> Array:
+    return np.concatenate([presence.average_precisions(getattr(sheet, model), sheet.truth) for sheet in sheets])
+
+
+def _figures(sheets: Sequence[Sheet], model: str, temperature: float = 1.0) -> dict[str, float]:
+    """`model` is "method" or "frozen"."""
+    counts = [presence.confusion(presence.predicted(getattr(one, model), temperature), one.truth) for one in sheets]
+    return {"map": _mean(_precisions(sheets, model)), **presence.decisions(np.hstack(counts))._asdict()}
+
+
+def _mean(precisions: Array) -> float:
+    if np.isnan(precisions).all():
+        raise KeepsightError("No scored image shows any class of one of the tasks. Raise `test_shots`.")
+    return float(np.nanmean(precisions))
+
+
+def _transfer(sheet: Sheet | None) -> dict[str, Any]:
+    if sheet is None or not sheet.truth.any():
+        return {}
+    shared = sheet.protocol()
+    return {
+        "map": _figures([shared], "method")["map"],
+        "frozen_map": _figures([shared], "frozen")["map"],
+        "classes": len(shared.classes),
+        "images": len(shared.ids),
+    }

@@ -1,0 +1,10 @@
+"""The pretrained model, as this scenario runs it."""
+
+from pathlib import Path
+
+from keepsight.backbones.backbone import Backbone
+
+
+def load(folder: Path, image_size: int | None, precision: str) -> Backbone:
+    """Images are squeezed into the square, since a centre crop would cut labelled objects away."""
+    return Backbone(folder, image_size, precision, whole_images=True)

@@ -1,0 +1,24 @@
+"""The `plan` stage: which classes each task teaches."""
+
+from collections.abc import Mapping
+
+from keepsight.data.store import Card
+from keepsight.errors import KeepsightError
+from keepsight.layout import Layout
+from keepsight.params import Params
+from keepsight.scenarios import planning
+
+
+def check(params: Params, cards: Mapping[str, Card]) -> list[list[str]]:
+    tasks = planning.check(params, cards, trains_every_class=False)
+    for number, names in enumerate(tasks, 1):
+        if len(names) < 2:
+            raise KeepsightError(
+                f"Task {number} has only {names[0]}, so every image that it trains on would be a positive. "
+                "Use fewer tasks, with at least two classes each."
+            )
+    return tasks
+
+
+def write(layout: Layout, params: Params) -> None:
+    planning.write(layout, planning.curriculum(params), params.upstream)

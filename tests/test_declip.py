@@ -1,0 +1,150 @@
+"""DeCLIP's equations and properties, on both kinds of text tower."""
+
+import math
+
+import pytest
+import torch
+from benchmarks.declip_speed import plain_logit
+from torch.nn.functional import binary_cross_entropy, normalize
+
+import tiny
+from keepsight.backbones.backbone import Backbone
+from keepsight.backbones.prompts import PromptedText
+from keepsight.errors import KeepsightError
+from keepsight.learning import configuration
+from keepsight.learning.checkpoint import Checkpoint
+from keepsight.methods.multi_label.declip import adaptive_temperature, presence_loss, progressive_temperature
+from workspace import REPOSITORY, Workspace
+
+BINDINGS = ["prompted_blocks = 1", "epochs = 2", "equal_start = False"]
+
+
+@pytest.fixture(scope="module", params=["clip", "stitched"])
+def trained(request, tmp_path_factory):
+    root, backbone = tmp_path_factory.mktemp("declip"), request.getfixturevalue(request.param)
+    values = {"scenario": "multi_label", "method": "declip", "bindings": BINDINGS}
+    return Workspace.create(root, backbone, tiny.scenes(), {}, **values).plan().train()
+
+
+@torch.no_grad()
+def test_old_classes_keep_their_logits_exactly(trained):
+    images, classes, _ = trained.scored_scenes(1)
+    assert torch.equal(trained.load(1).presence(images, classes), trained.load(3).presence(images, classes))
+
+
+@torch.no_grad()
+def test_one_classes_prompts_change_no_other_class(trained):
+    method, (images, classes, _) = trained.load(3), trained.scored_scenes(3)
+    before = method.presence(images, classes)
+    method.learned.visual[2] = method.learned.visual[2].flip(-1)
+    assert (method.presence(images, classes) != before).any(0).tolist() == [False, False, True, False, False, False]
+
+
+@pytest.mark.parametrize(
+    ("blocks", "pooling", "chunk"), [(1, "tokens", 4096), (2, "tokens", 1), (2, "class_token", 150)]
+)
+@torch.no_grad()
+def test_shared_blocks_and_chunks_give_what_whole_passes_give(trained, blocks, pooling, chunk):
+    method, (images, classes, _) = trained.load(2), trained.scored_scenes(2)
+    method.image_tower = type(method.image_tower)(method.backbone, blocks)
+    method.prompted_blocks, method.pooling, method.chunk_tokens = blocks, pooling, chunk
+    pixels = method.backbone.pixels(images.blobs)
+    expected = torch.stack([plain_logit(method, pixels, label) for label in range(4)], dim=1)
+    passes = method.backbone.passes["image"]
+    torch.testing.assert_close(method.presence(images, classes), expected, rtol=1e-4, atol=1e-3)
+    assert method.backbone.passes["image"] - passes == len(images)
+
+
+def test_chunks_bound_the_tokens_and_leave_training_as_it_is(trained, tmp_path):
+    method = trained.load(1)
+    covered = torch.zeros(32, 80)
+    for rows, columns in method.chunks(torch.empty(32, 197, 1), 80):
+        covered[rows, columns] += 1
+        assert covered[rows, columns].numel() * 2 * 197 <= method.chunk_tokens
+    assert (covered == 1).all()
+    chunked = trained.copy(tmp_path / "w", bindings=[*BINDINGS, "chunk_tokens = 100"]).plan().train(1)
+    losses = [Checkpoint.load(one.layout.checkpoint(1)).training["losses"]["prompts"] for one in (trained, chunked)]
+    assert losses[1] == pytest.approx(losses[0], rel=1e-2)
+
+
+@torch.no_grad()
+def test_text_prompts_stand_where_words_would(either):
+    backbone = Backbone(either)
+    tower = PromptedText(backbone, 3)
+    words = tower._table(backbone.tokenizer(["a photo of"])[:, 1:4])
+    torch.testing.assert_close(tower(["cat."], words), backbone.encode_prompts(["a photo of cat."]))
+    with pytest.raises(KeepsightError, match="no room for 76"):
+        PromptedText(backbone, 76)
+
+
+@torch.no_grad()
+def test_the_cached_text_features_are_those_of_the_final_prompts(trained):
+    method = trained.load(2)
+    torch.testing.assert_close(method.learned.features, method.text_features(method.known, method.learned.text))
+    torch.testing.assert_close(method.learned.features, normalize(method.learned.features, dim=-1))
+
+
+def test_a_class_has_two_prompts_in_each_tower(trained):
+    method = trained.load(1)
+    per_class = 2 * (method.text_length * method.text_tower.width + method.visual_length * method.image_tower.width)
+    assert Checkpoint.load(trained.layout.checkpoint(3)).training["trainable_parameters"] == 2 * per_class
+    paper = configuration.build(configuration.resolve(REPOSITORY / "gin", "declip", scenario="multi_label"))
+    assert 2 * (paper.text_length * 512 + paper.visual_length * 768) == 10_240
+
+
+def test_it_learns(scenes, tmp_path):
+    summary = (
+        scenes.copy(
+            tmp_path / "w",
+            bindings=["epochs = 15", "lr = 3e-3", "visual_lr = 1e-2", "logit_scale = 30.0", "batch_size = 32"],
+        )
+        .plan()
+        .train()
+        .summarise()
+    )
+    assert summary["last_map"] > summary["frozen_last_map"] + 15
+    assert summary["temperature"] == 8
+    assert summary["fpr"] < summary["untempered_fpr"]
+
+
+def test_the_loss_is_a_sum_with_a_floor():
+    logits, labels = torch.tensor([[2.0, -1.0], [0.5, 3.0]]), torch.tensor([[1.0, 0.0], [0.0, 1.0]])
+    torch.testing.assert_close(
+        presence_loss(logits, labels), 0.03 * binary_cross_entropy(logits.sigmoid(), labels, reduction="sum")
+    )
+    assert presence_loss(torch.tensor([[-99.0]]), torch.ones(1, 1)).item() == pytest.approx(-0.03 * math.log(1e-6))
+
+
+@pytest.mark.parametrize(
+    ("base", "step", "tasks", "first", "last"),
+    [
+        (4, 2, 9, 4, 7.2),
+        (10, 2, 6, 1.6, 4.8),
+        (4, 4, 5, 4, 4),
+        (10, 10, 8, 1.6, 1.6),
+        (20, 4, 16, 1, 3.2),
+        (40, 10, 5, 1, 1),
+    ],
+)
+def test_the_temperatures_of_the_protocols(base, step, tasks, first, last):
+    assert adaptive_temperature(1, base, 16) == pytest.approx(first)
+    assert adaptive_temperature(tasks, base + step * (tasks - 1), 16) == pytest.approx(last)
+
+
+def test_the_first_versions_schedule(scenes, tmp_path):
+    assert [progressive_temperature(seen, 4, 20, 7, 0.2) for seen in (4, 12, 20)] == pytest.approx(
+        [1, 6.2233, 7], abs=1e-4
+    )
+    with pytest.raises(KeepsightError, match="bind total_classes = 6"):
+        scenes.copy(tmp_path / "a", bindings=["tempering = 'progressive'"]).plan()
+    bindings = ["tempering = 'progressive'", "total_classes = 6", "epochs = 0"]
+    assert scenes.copy(tmp_path / "b", bindings=bindings).plan().train(1).load(1).temperature() == pytest.approx(
+        1 + 6 / 3**0.2
+    )
+
+
+@pytest.mark.parametrize("tuning", ["paper", "small"])
+def test_it_runs_in_bfloat16(stitched, tmp_path, tuning):
+    values = {"scenario": "multi_label", "method": "declip", "precision": "bfloat16", "tuning": tuning, "shots": 1}
+    workspace = Workspace.create(tmp_path, stitched, tiny.scenes(), {}, bindings=["epochs = 1"], **values)
+    assert 0 < workspace.plan().train().summarise()["last_map"] <= 100
