@@ -5,6 +5,9 @@ import os
 
 os.environ.update(ACCELERATE_USE_CPU="true", OMP_NUM_THREADS="1", DVC_NO_ANALYTICS="1", TOKENIZERS_PARALLELISM="false")
 
+os.environ.update(GIT_AUTHOR_NAME="Test", GIT_AUTHOR_EMAIL="test@localhost")
+os.environ.update(GIT_COMMITTER_NAME="Test", GIT_COMMITTER_EMAIL="test@localhost")
+
 import open_clip
 import pytest
 from hypothesis import settings

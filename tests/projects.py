@@ -19,6 +19,7 @@ from keepsight.errors import KeepsightError
 from keepsight.layout import Layout
 from keepsight.params import load
 from keepsight.project import params_file
+from keepsight.project.tools import git
 
 
 @contextlib.contextmanager
@@ -62,11 +63,22 @@ class Project:
 
     def repro(self, watch=None, **options):
         """`dvc repro`. Returns the commands that ran, as 'train 2'. `watch` sees each one's process."""
+        return self._run(lambda repo: repo.reproduce(**options), watch)
+
+    def experiment(self, name, *settings, temp=False):
+        """`dvc exp run -n name -S ...`, likewise."""
+        return self._run(lambda repo: repo.experiments.run(name=name, params=settings, tmp_dir=temp))
+
+    def commit(self):
+        git(self.root, "add", "--all")
+        git(self.root, "commit", "--allow-empty", "--message", "A step")
+
+    def _run(self, action, watch=None):
         ran = []
 
-        def run(executable, command, **_):
+        def run(executable, command, cwd, **_):
             ran.append(" ".join(command.removeprefix("python -m stages.").split()[:2]))
-            process = forking.start(command, self.root)
+            process = forking.start(command, cwd)
             if watch:
                 watch(ran[-1], process)
             process.join()
@@ -80,7 +92,7 @@ class Project:
             Repo() as repo,
         ):
             try:
-                repo.reproduce(**options)
+                action(repo)
             except ReproductionError as error:
                 raise KeepsightError(f"{ran}: {(self.root / 'stderr.log').read_text()}") from error
         return ran

@@ -17,7 +17,7 @@ from keepsight.data.shards import Shards
 from keepsight.learning import lifecycle
 from keepsight.scenarios.predictions import Evaluation
 from stages import evaluate
-from workspace import METHODS, Workspace
+from workspace import METHODS, UPSTREAM, Workspace
 
 
 @pytest.fixture(scope="module", params=METHODS)
@@ -114,6 +114,18 @@ def test_predictions_do_not_depend_on_test_labels(trained, tmp_path):
     other_labels, after = predictions()
     assert other_labels != labels
     assert after == before
+
+
+def test_its_export_gives_the_pipelines_predictions(trained, tmp_path):
+    workspace = trained.copy(tmp_path / "w").train(3)
+    workspace.summarise()
+    model, files = workspace.exported(tmp_path / "model")
+    last = Evaluation.load(workspace.layout.evaluation(3))
+    expected = [tiny.CLASSES[label] for label in last.downstream.method[last.downstream.ids.argsort()]]
+    assert [one["label"] for one in model.predict(files)] == expected
+    names = sorted(UPSTREAM["far"])
+    unseen = model.predict(workspace.layout.root / "sources/far/test", names)
+    assert [one["label"] for one in unseen] == [names[label] for label in last.upstream["far"].method]
 
 
 def test_it_gets_a_summary_in_bfloat16_on_the_stitched_architecture(trained, stitched_workspace, tmp_path):

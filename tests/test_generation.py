@@ -1,6 +1,7 @@
 """The generation scenario: its models against transformers, its metrics, and what every method in it must do."""
 
 import random
+import shlex
 import shutil
 from unittest import mock
 
@@ -14,10 +15,12 @@ import tiny
 from keepsight.backbones.generative.responding import Item, frozen_embeddings
 from keepsight.data import embeddings
 from keepsight.data.images import Blob
+from keepsight.data.sources.listing import Spool
 from keepsight.data.tasks import order_classes
 from keepsight.data.texts import load_responses
 from keepsight.errors import KeepsightError
 from keepsight.learning.checkpoint import Checkpoint
+from keepsight.methods.area.descriptions import read_descriptions
 from keepsight.metrics import accuracy, captions, vqa
 from stages import evaluate, metrics
 from workspace import methods_of
@@ -198,6 +201,26 @@ def test_a_task_reads_only_its_own_embeddings_and_gives_the_same_bytes(finished,
     assert tiny.contents(workspace.layout.checkpoint(2)) == tiny.contents(finished.layout.checkpoint(2))
     state = load_file(workspace.layout.checkpoint(2) / "state.safetensors")
     assert not any(tensor.shape[-3:] == (3, tiny.SIZE, tiny.SIZE) for tensor in state.values())
+
+
+def test_its_export_gives_the_pipelines_texts(finished, tmp_path):
+    model, files = finished.exported(tmp_path / "model")
+    question = "what" if finished.summary["cider"] is None else ""
+    written = load_responses(finished.layout.evaluation(3))["animals"]
+    expected = [text for key, text in written.items() if key.endswith("/0")]
+    assert [one["text"] for one in model.predict(files, question=question)] == expected
+
+
+def test_the_captioner_describes_classes_for_area(project, captioner_sources):
+    project.add("animals", ["ant", "bee"], train=4, test=1)
+    project.keepsight("use", "--downstream", "animals", "--tasks", 1, "--shots", 2, "--precision", "float32")
+    with mock.patch.object(Spool, "add", autospec=True, side_effect=Spool.add) as given:
+        printed = project.keepsight("describe", "--captioner", f"transformers:{captioner_sources['smolvlm']}")
+    training = {data for name, data in tiny.files(["ant", "bee"], train=4).items()}
+    assert [call.args[1] in training for call in given.call_args_list] == [True] * 4
+    assert [len(texts) for texts in read_descriptions(project.root / "gin/animals.json").values()] == [2, 2]
+    project.keepsight(*shlex.split(printed.partition("Use it with: keepsight")[2]))
+    assert (project.params.method, project.params.bindings) == ("area", ["descriptions = 'gin/animals.json'"])
 
 
 def test_question_answering_is_learned_end_to_end(captioned, tmp_path):

@@ -145,6 +145,18 @@ def test_frozen_classes_are_scored_once(finished):
     assert finished.summary["forgetting"] == 0 or not once
 
 
+def test_its_export_gives_the_pipelines_predictions(finished, tmp_path):
+    model, files = finished.exported(tmp_path / "model")
+    *_, last = scores.load_all([finished.layout.evaluation(task) for task in (1, 2, 3)])
+    expected = expit(last.sheets["animals"].method / last.temperature)
+    answers = model.predict(files)
+    assert np.array([list(one["probabilities"].values()) for one in answers]) == pytest.approx(expected, abs=1e-4)
+    assert [sorted(one["labels"]) for one in answers] == [list(np.array(tiny.CLASSES)[row > 0.8]) for row in expected]
+    mixed = model.predict(files[0], ["yak", "CAT"])[0]["probabilities"]
+    assert list(mixed) == ["yak", "CAT"]
+    assert finished.params.method == "zero-shot" or mixed["CAT"] == pytest.approx(expected[0, 2], abs=1e-4)
+
+
 def test_a_task_needs_two_classes(scenes, tmp_path):
     with pytest.raises(KeepsightError, match="Task 3 has only eel"):
         scenes.copy(tmp_path / "w", tasks=chain(4)).plan()

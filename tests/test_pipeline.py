@@ -15,7 +15,7 @@ import yaml
 import tiny
 from keepsight.errors import KeepsightError
 from keepsight.params import chain
-from keepsight.project.tools import dvc, git
+from keepsight.project.tools import dvc
 
 TRAINING = {f"{stage} {task}" for stage in ("train", "evaluate") for task in (1, 2, 3)}
 SUMMING_UP = {"metrics", "report"}
@@ -145,6 +145,15 @@ def test_the_documented_method_works_from_outside_the_package(done):
     done.keepsight("use", "--method", "nearest-neighbour", "--bind", "k = 3")
     assert set(done.repro()) == {"check", "method"} | TRAINING | SUMMING_UP
     assert done.result("summary.json")["last_accuracy"] > 90
+    done.keepsight("export", "../model")
+    tiny.write(done.root.parent / "source-animals", tiny.files(["cat"]))
+    command = [sys.executable, "-m", "keepsight", "predict", "--model", "model", "source-animals/test/cat/0.png"]
+    refused, trusted = (
+        subprocess.run([*command, *flag], cwd=done.root.parent, capture_output=True, text=True, check=False)
+        for flag in ([], ["--trust-code"])
+    )
+    assert "say --trust-code" in refused.stderr
+    assert trusted.stdout == "source-animals/test/cat/0.png\tcat\n"
     done.edit("src/nearest_neighbour.py", ".mean(1)", ".amax(1)")
     assert "train 1" in done.repro(targets=["train@0"])
 
@@ -158,11 +167,9 @@ def test_dvc_shows_the_metrics_and_plots(done):
 
 
 def test_a_temporary_experiment_runs_real_processes_on_its_own_snapshot(done):
-    git(done.root, "add", "--all")
-    git(done.root, "-c", "user.name=Test", "-c", "user.email=test@localhost", "commit", "-m", "A run")
-    identity = {f"GIT_{role}_{key}": "test" for role in ("AUTHOR", "COMMITTER") for key in ("NAME", "EMAIL")}
+    done.commit()
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
     command = [sys.executable, "-m", "dvc", "exp", "run", "--temp", "--name", "trial", "-S", "beta=2e0"]
-    subprocess.run(command, cwd=done.root, env=os.environ | identity | {"PATH": path}, check=True)
+    subprocess.run(command, cwd=done.root, env=os.environ | {"PATH": path}, check=True)
     dvc(done.root, "exp", "apply", "trial")
     assert done.result("similarity.json")["beta"] == 2

@@ -16,7 +16,7 @@ from keepsight.data.catalogue import Catalogue
 from keepsight.errors import KeepsightError
 from keepsight.layout import Layout
 from keepsight.params import chain, validate
-from keepsight.project import creating, first_run, pinned, presets
+from keepsight.project import creating, first_run, pinned, presets, template
 from keepsight.project.tools import git
 from stages import check
 from workspace import REPOSITORY
@@ -42,7 +42,7 @@ def test_init_leaves_a_used_folder_alone(tmp_path):
 
 def test_the_wheel_carries_what_init_copies(tmp_path):
     included = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]["wheel"]
-    assert set(included["force-include"]) == set(creating.TEMPLATE)
+    assert set(included["force-include"]) == set(template.TEMPLATE)
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=REPOSITORY, check=True
     )

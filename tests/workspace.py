@@ -3,11 +3,14 @@
 import shutil
 from pathlib import Path
 
+import keepsight
 import tiny
 from keepsight.backbones.generative.responding import Item
+from keepsight.data.features import Features
 from keepsight.data.ingest import Choices, ingest
 from keepsight.data.shards import Shards
 from keepsight.data.sources import detection
+from keepsight.data.store import read_samples
 from keepsight.data.texts import read_items
 from keepsight.layout import Layout
 from keepsight.learning.configuration import method_files
@@ -16,6 +19,7 @@ from keepsight.params import Params, chain
 from keepsight.scenarios import step
 from keepsight.scenarios.plan_files import Plan, evaluate_file
 from keepsight.scenarios.reading import Reader
+from keepsight.serving.exporting import export
 from keepsight.storage import read_json
 from stages import check, evaluate, features, method, metrics, plan, report, shard, similarity, train, views, zero_shot
 
@@ -60,7 +64,8 @@ class Workspace:
     def plan(self):
         self.run(check.check)
         self.run(method.method)
-        self.run(views.views, "animals")
+        for name in self.params.learned:
+            self.run(views.views, name)
         self.run(plan.plan)
         return self
 
@@ -107,3 +112,11 @@ class Workspace:
         """Training items of a dataset of texts."""
         stored = read_items(Shards(self.layout.shards("animals")), self.layout.features("animals"), topics)
         return [Item(one.image, one.embedding, one.question, one.answers) for one in stored]
+
+    def exported(self, folder):
+        """The finished run's export, loaded, and the files of the scored images in the order of their ids."""
+        (self.layout.results / "summary.txt").touch()
+        export(self.layout, folder)
+        chosen = Features.load(self.layout.zero_shot("animals")).ids
+        samples = read_samples(self.layout.data / "animals", "test")
+        return keepsight.load(folder), [self.layout.root / "sources/animals" / samples[n].source for n in chosen]

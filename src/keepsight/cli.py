@@ -1,6 +1,8 @@
 """The `keepsight` command. Each command imports what it needs, so that the light ones start quickly."""
 
+import csv
 import json
+import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -137,6 +139,113 @@ def scr(
     scores = scr_from_files(metric_path, sim_json)
     lines = [f"{key:<17}{number(value, signed=True):>7}" for key, value in scores.items()]
     print(json.dumps(scores) if as_json else "\n".join(lines))
+
+
+@app.command()
+def compare(
+    runs: Annotated[
+        list[str] | None,
+        Argument(
+            help="Experiment names or patterns, commits, or `workspace`. By default, all experiments and the workspace."
+        ),
+    ] = None,
+    against: Annotated[
+        str | None, Option(help="The method or run that differences are from; by default the best.")
+    ] = None,
+    out: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="Also write a .md, .csv, .tex or .html file.")
+    ] = None,
+) -> None:
+    """Tabulate runs: means over seeds, and paired differences."""
+    from keepsight.comparing import formats, ranking
+    from keepsight.comparing.runs import collect
+    from keepsight.project.tools import find_project
+
+    for path in out or ():
+        formats.writer_for(path)
+    found, notes = collect(find_project(), runs or ())
+    rankings = ranking.rank(found, against)
+    print(formats.terminal(rankings, notes), end="")
+    for path in out or ():
+        print("Wrote", " and ".join(map(str, formats.write(path, rankings, notes))))
+
+
+@app.command()
+def predict(
+    images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Files or folders.")],
+    model: Annotated[Path | None, Option(metavar="DIR", help="An export; by default this project's last run.")] = None,
+    classes: Annotated[str | None, Option(metavar="A,B", help="Any names; by default the learned ones.")] = None,
+    question: Annotated[str, Option(help="For a model that writes text; without it, it captions.")] = "",
+    trust_code: Annotated[bool, Option("--trust-code", help="Let an export run its own Python.")] = False,
+    as_json: Annotated[
+        bool, Option("--json", help="Print a list with `path` and `label`, `labels` or `text`.")
+    ] = False,
+) -> None:
+    """Label or caption images."""
+    from keepsight import load
+    from keepsight.data.sources.listing import nfc
+    from keepsight.project.tools import find_project
+    from keepsight.serving.exporting import project_model
+    from keepsight.serving.model import Model
+
+    loaded = load(model, trust_code) if model else Model(project_model(find_project()), trust_code=True)
+    names = (
+        None
+        if classes is None
+        else [name.strip() for name in next(csv.reader([classes], skipinitialspace=True)) if name.strip()]
+    )
+    answers = loaded.predict(images, names, question)
+    if as_json:
+        print(json.dumps(answers))
+        return
+    for one in answers:
+        print(
+            nfc(one["path"]),
+            ", ".join(one["labels"]) if "labels" in one else one.get("label", one.get("text")),
+            sep="\t",
+        )
+
+
+@app.command()
+def export(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
+    """Write the last run's model as a folder that loads without the project."""
+    from keepsight.project.tools import find_project
+    from keepsight.serving import exporting
+
+    exporting.export(find_project(), folder)
+    print(f"Exported to {folder}. Its README.md is the model card. Use it with `keepsight predict --model`.")
+
+
+@app.command()
+def describe(
+    images: Annotated[int, Option(min=1, help="Training images, and so descriptions, a class.")] = 5,
+    captioner: Annotated[str, Option(help="A backbone that writes text.")] = "smolvlm-256m",
+    out: Annotated[Path | None, Option(metavar="FILE", help="By default gin/<downstream>.json.")] = None,
+) -> None:
+    """Have a captioner describe the classes that are to be learned, for AREA."""
+    from keepsight.params import load
+    from keepsight.project import describing
+    from keepsight.project.tools import find_project
+
+    layout = find_project()
+    params = load(layout.params)
+    out = (out or layout.root / "gin" / f"{params.downstream}.json").absolute()
+    describing.describe(layout, params, describing.Request(captioner, images, out))
+    print(f"Wrote {out}.")
+    if out.is_relative_to(layout.root / "gin"):
+        binding = f"descriptions = {out.relative_to(layout.root).as_posix()!r}"
+        print(f"Use it with: keepsight use --method area --bind {shlex.quote(binding)}")
+
+
+@app.command()
+def refresh() -> None:
+    """Bring this project's code up to the installed release, and keep your edits."""
+    from keepsight.project import refreshing
+    from keepsight.project.tools import find_project
+
+    report, has_conflicts = refreshing.refresh(find_project())
+    print(report)
+    raise typer.Exit(int(has_conflicts))
 
 
 def _items(text: str) -> list[str]:

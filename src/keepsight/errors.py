@@ -1,6 +1,8 @@
 """Mistakes that the user can mend, and how they reach the terminal."""
 
 import difflib
+import errno
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -30,6 +32,13 @@ def exit_on_error() -> Iterator[None]:
     """End the program with a message, not a traceback, for bad input or a failing disk."""
     try:
         yield
-    except (KeepsightError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+    except Exception as error:
+        # By its text: safetensors, shutil and DVC each wrap the system's error in one of their own.
+        if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
+            message = "The disk is full. Free some space, and run the command again. What had finished is kept."
+        elif isinstance(error, KeepsightError | OSError):
+            message = str(error)
+        else:
+            raise
+        print(f"error: {message}", file=sys.stderr)
         raise SystemExit(1) from None

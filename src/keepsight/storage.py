@@ -29,13 +29,20 @@ class Format:
         write_json(path, {"format": self.name, "version": version or self.version, **content})
 
     def read(self, path: Path) -> dict[str, Any]:
-        content = read_json(path)
+        try:
+            content = read_json(path)
+        except KeepsightError as error:
+            raise damaged(path) from error
+        return self.checked(content, path)
+
+    def checked(self, content: Any, path: Path | str) -> dict[str, Any]:
         if not isinstance(content, dict) or content.pop("format", None) != self.name:
             raise KeepsightError(f"{path} is not a {self.name} file.")
         version = content.pop("version")
         if version > self.version:
             raise KeepsightError(
-                f"{path} has format version {version}, and this Keepsight reads up to {self.version}. Upgrade it."
+                f"{path} has format version {version}, and this Keepsight reads up to {self.version}. "
+                "Upgrade it, and in a project run `keepsight refresh`."
             )
         return content
 
@@ -68,8 +75,19 @@ def read_arrays(path: Path) -> dict[str, Array]:
         raise damaged(path) from error
 
 
+def require_whole(path: Path) -> None:
+    """Check a safetensors file's length against its header, without reading its tensors."""
+    try:
+        with safetensors.safe_open(path, "numpy"):
+            pass
+    except SafetensorError as error:
+        raise damaged(path) from error
+
+
 def damaged(path: Path) -> KeepsightError:
-    return KeepsightError(f"{path} is cut short or damaged. Restore it with `dvc checkout --force` or `dvc pull`.")
+    return KeepsightError(
+        f"{path} is cut short or damaged. In a project, `dvc checkout --force` or `dvc pull` restores it."
+    )
 
 
 def digest(*paths: Path) -> str:

@@ -17,6 +17,7 @@ from keepsight.backbones.folder import BackboneInfo
 from keepsight.data.images import Blob, decode
 from keepsight.errors import KeepsightError
 from keepsight.progress import track
+from keepsight.storage import require_whole
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -45,6 +46,7 @@ class Backbone:
     @cached_property
     def model(self) -> Any:
         """The open_clip model. It stays in evaluation mode, and frozen outside `Trainer.fit`."""
+        self._require_weights()
         with torch.random.fork_rng(devices=[]):  # building it draws numbers, and when that happens must not matter
             return loading.load_model(self._folder, self.image_size).to(self.device)
 
@@ -101,6 +103,10 @@ class Backbone:
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self._bfloat16)
+
+    def _require_weights(self) -> None:
+        for path in self._folder.glob("*.safetensors"):
+            require_whole(path)
 
     @cached_property
     def _preprocessing(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """`keepsight add`: check a dataset, and store it under `data/`."""
 
+import shutil
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,7 +9,7 @@ from keepsight.data import ingest
 from keepsight.data.catalogue import Catalogue, Known
 from keepsight.data.sources import detection, hub, topics
 from keepsight.data.sources.listing import Listing
-from keepsight.data.store import TEXT_KINDS, Kind, stored_names
+from keepsight.data.store import TEXT_KINDS, Card, Kind, stored_names
 from keepsight.errors import KeepsightError, brief, unknown
 from keepsight.layout import Layout
 from keepsight.params import checked_name
@@ -35,7 +36,8 @@ def add(layout: Layout, request: Request) -> str:
         checked_name(name)
     except ValueError as error:
         raise KeepsightError(f"'{name}' will not do: {error}.") from error
-    if request.path is None and known is None:
+    starter = layout.root / "starter" / "data" / name
+    if request.path is None and known is None and not starter.is_dir():
         raise KeepsightError(f"{unknown('dataset', name, catalogue.datasets)} For your own data, give its PATH.")
     if request.test_only and request.choices.resplit:
         raise KeepsightError("--test-only keeps no training images, and --resplit makes some. Choose one.")
@@ -47,9 +49,12 @@ def add(layout: Layout, request: Request) -> str:
     staging.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=staging) as folder:
         scratch = Path(folder)
-        listing, choices = _listing(request, known, scratch)
-        listing = topics.assign(listing, request.topics, layout.pipeline / "topics")
-        findings = ingest.ingest(listing, choices, scratch / "new")
+        if request.path is None and known is None:  # one that a refresh brought
+            findings = ingest.Findings(Card.load(shutil.copytree(starter, scratch / "new")), [])
+        else:
+            listing, choices = _listing(request, known, scratch)
+            listing = topics.assign(listing, request.topics, layout.pipeline / "topics")
+            findings = ingest.ingest(listing, choices, scratch / "new")
         _swap_in(layout, scratch / "new", layout.data / name, scratch / "old")
     if known and (count := len(findings.card.classes)) != known.classes:
         findings.notes.append(f"The papers' {name} has {known.classes} classes, and this copy has {count}.")

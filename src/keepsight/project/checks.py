@@ -31,6 +31,9 @@ def missing_datasets(layout: Layout, params: Params) -> dict[str, str]:
             raise KeepsightError(
                 f"data/{name} was not made by Keepsight. Move it out, and run `keepsight add {name} PATH`."
             )
+        if name in stored_names(layout.root / "starter" / "data"):
+            missing[name] = f"run `keepsight add {name}`"
+            continue
         if (entry := known.find(name)) and entry.name != name:
             raise KeepsightError(f"In params.yaml, write {entry.name} for {name}.")
         if not entry:

@@ -8,16 +8,8 @@ from keepsight.backbones.device import native_precision
 from keepsight.backbones.names import DEFAULT
 from keepsight.errors import KeepsightError
 from keepsight.layout import Layout
-from keepsight.project import params_file, pinned, presets
+from keepsight.project import params_file, pinned, presets, template
 from keepsight.project.tools import dvc, git
-
-# What a project holds beside src/. pyproject.toml puts the same list into the wheel.
-TEMPLATE = (
-    *(".dvcignore", ".gitattributes", ".gitignore", "LICENSE", "Makefile", "README.md", "constraints.txt"),
-    "benchmarks",
-    *("docs", "dvc.yaml", "gin", "params.yaml", "pipeline", "pyproject.toml", "stages", "starter", "tests"),
-)
-_NOT_COPIED = shutil.ignore_patterns("__pycache__", "_template", ".DS_Store")
 
 
 def create(target: Path) -> None:
@@ -36,14 +28,9 @@ def create(target: Path) -> None:
 
 
 def _fill(layout: Layout) -> None:
-    package = Path(keepsight.__file__).parent
-    template = package / "_template" if (package / "_template").is_dir() else package.parents[1]  # wheel, or clone
-    shutil.copytree(package, layout.root / "src" / "keepsight", ignore=_NOT_COPIED)
-    for name in TEMPLATE:
-        if (template / name).is_dir():
-            shutil.copytree(template / name, layout.root / name, ignore=_NOT_COPIED)
-        else:
-            shutil.copyfile(template / name, layout.root / name)
+    for name, content in template.installed().items():
+        (layout.root / name).parent.mkdir(parents=True, exist_ok=True)
+        (layout.root / name).write_bytes(content)
     # A clone's params may have been changed since it was made.
     machine = {"backbone": DEFAULT, "precision": native_precision()}
     params_file.update(layout.params, presets.preset_values(layout, "starter") | machine)
@@ -57,4 +44,11 @@ def _fill(layout: Layout) -> None:
     # DVC experiments need a first commit, also where Git has not been told who the user is.
     known = git(layout.root, "config", "--default", "", "user.email").strip()
     identity = () if known else ("-c", "user.name=Keepsight", "-c", "user.email=keepsight@localhost")
-    git(layout.root, *identity, "commit", "--quiet", "--message", f"Start a Keepsight {keepsight.__version__} project")
+    git(
+        layout.root,
+        *identity,
+        "commit",
+        "--quiet",
+        "--message",
+        f"{template.FIRST_COMMIT} {keepsight.__version__} project",
+    )

@@ -30,6 +30,7 @@ class Captioner(Backbone):
 
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
+        self._require_weights()
         with torch.random.fork_rng(devices=[]):
             model: Any = transformers.AutoModelForImageTextToText.from_pretrained(self._folder, dtype=torch.float32)
         return model.eval().requires_grad_(False).to(self.device)

@@ -1,0 +1,1 @@
+"""`keepsight compare`: from DVC experiments and commits to a table."""

@@ -1,0 +1,81 @@
+"""Finished runs, read from the workspace and from Git revisions without checking them out."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+from keepsight.errors import KeepsightError, unknown
+from keepsight.layout import Layout
+from keepsight.project.tools import git
+from keepsight.scenarios.results import DETAILS
+
+WORKSPACE = "workspace"
+FILES = ("results/summary.json", "results/details.json")
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    summary: dict[str, Any]
+    details: dict[str, Any]
+
+    @property
+    def stamp(self) -> dict[str, Any]:
+        return {"scenario": "class_incremental"} | dict(self.details["stamp"])
+
+
+def collect(layout: Layout, names: Sequence[str]) -> tuple[list[Run], list[str]]:
+    """The runs, and a note on each that cannot be read. With no names, all experiments and the workspace."""
+    experiments = _experiments(layout)
+    wanted: dict[str, str | None] = {}
+    for name in names:
+        matches = {one: revision for one, revision in experiments.items() if fnmatchcase(one.partition("@")[0], name)}
+        wanted |= matches or {name: None if name == WORKSPACE else _commit(layout, name, experiments)}
+    if not names:
+        wanted = {**experiments, **({WORKSPACE: None} if (layout.root / FILES[1]).is_file() else {})}
+    runs, notes = [], []
+    for name, revision in wanted.items():
+        try:
+            summary, details = _contents(layout, revision)
+            runs.append(Run(name, summary, DETAILS.checked(details, f"The details.json of {name}")))
+        except (OSError, ValueError):
+            notes.append(
+                f"Left out {name}: its results are not here. It may have failed, or need `dvc pull` or `dvc exp pull`."
+            )
+    if not runs:
+        raise KeepsightError(" ".join(["There is no finished run to compare. Make some with `dvc exp run`.", *notes]))
+    return runs, notes
+
+
+def _experiments(layout: Layout) -> dict[str, str]:
+    """By name, oldest first. DVC keeps each under refs/exps/<its parent commit, in two parts>/<name>."""
+    found: dict[str, str] = {}
+    listing = git(
+        layout.root, "for-each-ref", "--sort=committerdate", "--format=%(objectname) %(refname)", "refs/exps/??/*/*"
+    )
+    for revision, reference in map(str.split, listing.splitlines()):
+        name = reference.rpartition("/")[2]
+        found[f"{name}@{revision[:7]}" if name in found else name] = revision
+    return found
+
+
+def _commit(layout: Layout, name: str, experiments: dict[str, str]) -> str:
+    try:
+        return git(layout.root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}").strip()
+    except KeepsightError as error:
+        raise unknown("experiment or commit", name, [*experiments, WORKSPACE, "HEAD"]) from error
+
+
+def _contents(layout: Layout, revision: str | None) -> list[Any]:
+    if revision is None:
+        return [json.loads((layout.root / name).read_bytes()) for name in FILES]
+    from dvc.api import DVCFileSystem
+    from dvc.exceptions import DvcException
+
+    try:
+        files = DVCFileSystem(str(layout.root), rev=revision)
+        return [json.loads(files.read_bytes(f"/{name}")) for name in FILES]
+    except DvcException as error:
+        raise OSError(error) from error

@@ -1,0 +1,12 @@
+"""`keepsight predict`: a caption for each image, or its answer to a question."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from keepsight.backbones.generative.responding import Item
+from keepsight.data.images import Blob
+from keepsight.learning.generation import GenerativeMethod
+
+
+def answer(method: GenerativeMethod, images: Sequence[Blob], question: str) -> list[dict[str, Any]]:
+    return [{"text": text} for text in method.respond([Item(image, None, question) for image in images])]

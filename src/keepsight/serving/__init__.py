@@ -1,0 +1,1 @@
+"""Using a trained model: predictions, and exports that load without a project."""

@@ -1,0 +1,113 @@
+"""A trained model that answers about image files. `keepsight.load` gives one."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from keepsight.backbones.backbone import Backbone
+from keepsight.data.images import Blob
+from keepsight.data.naming import duplicates
+from keepsight.data.sources.listing import Spool
+from keepsight.errors import KeepsightError, brief
+from keepsight.learning.checkpoint import Checkpoint
+from keepsight.learning.inputs import Classes, Images, fill
+from keepsight.learning.lifecycle import load_method
+from keepsight.scenarios import step
+from keepsight.serving import code, files
+from keepsight.serving.bundle import Bundle
+
+
+class Model:
+    def __init__(self, bundle: Bundle, trust_code: bool) -> None:
+        if foreign := code.foreign_statements(Checkpoint.load(bundle.checkpoint)):
+            if not trust_code:
+                raise KeepsightError(
+                    f"This model's method is not part of Keepsight ({brief(foreign)}), so loading it runs the "
+                    f"Python in {bundle.code}. If you trust that, say --trust-code, or trust_code=True."
+                )
+            sys.path.append(str(bundle.code.absolute()))
+        self._bundle = bundle
+
+    @property
+    def classes(self) -> list[str]:
+        """The classes or topics, in the order of learning."""
+        return [name for names in self._bundle.about.tasks for name in names]
+
+    @torch.no_grad()
+    def predict(
+        self, images: files.Source | Iterable[files.Source], classes: Sequence[str] | None = None, question: str = ""
+    ) -> list[dict[str, Any]]:
+        """For each image its `path`, and its `label`, `labels` or `text`. See docs/using.md."""
+        writes = self._bundle.about.scenario == "generation"
+        if classes is not None if writes else question:
+            raise KeepsightError(
+                "This model writes text, so ask it a question."
+                if writes
+                else "This model takes classes, not a question."
+            )
+        if classes is not None and (isinstance(classes, str) or not classes or duplicates(classes)):
+            raise KeepsightError("Give the classes as a list of one or more different names.")
+        found = files.expand([images] if isinstance(images, str | os.PathLike | Image.Image) else images)
+        if not found:
+            return []
+        with tempfile.TemporaryDirectory() as folder:
+            blobs = files.spooled(found, Spool(Path(folder) / "images"))
+            asked = (blobs, question.strip()) if writes else (_Unencoded(blobs, self._untouched), self._asked(classes))
+            answers = step(self._bundle.about.scenario, "predict").answer(self._method, *asked)
+        paths = [str(image) if isinstance(image, Path) else None for image in found]
+        return [{"path": path, **answer} for path, answer in zip(paths, answers, strict=True)]
+
+    @cached_property
+    def _method(self) -> Any:
+        return load_method(self._bundle.checkpoint, self._backbone())
+
+    @cached_property
+    def _untouched(self) -> Backbone:
+        """A method may change its backbone, so frozen features come from another. Its weights load on first use."""
+        return self._backbone()
+
+    def _backbone(self) -> Backbone:
+        about = self._bundle.about
+        backbone: Backbone = step(about.scenario, "model").load(
+            self._bundle.backbone, about.image_size, about.precision
+        )
+        return backbone
+
+    def _asked(self, names: Sequence[str] | None) -> Classes:
+        """Learned names as the pipeline words them, and other names as it words an upstream set."""
+        about, untouched = self._bundle.about, self._untouched
+        prompts = [one for task in zip(about.templates, about.tasks, strict=True) for one in fill(*task)]
+        texts = torch.tensor(self._bundle.texts, device=untouched.device)
+        learned = Classes(tuple(self.classes), tuple(prompts), texts).worded(self._method.prompt_template)
+        if names is None:
+            return learned
+        places = {name.casefold(): place for place, name in enumerate(learned.names)}
+        new = [name for name in names if name.casefold() not in places]
+        if new and not untouched.info.has_text:
+            raise KeepsightError(f"{untouched.info.name} has no text tower, and has not learned {brief(new)}.")
+        if new:
+            places |= {name.casefold(): len(learned) + place for place, name in enumerate(new)}
+            worded = fill(about.templates[0], new)
+            learned = Classes.join([learned, Classes(tuple(new), worded, untouched.encode_classes(worded))])
+        chosen = [places[name.casefold()] for name in names]
+        return Classes(tuple(names), tuple(learned.prompts[place] for place in chosen), learned.frozen[chosen])
+
+
+class _Unencoded(Images):
+    """Most methods that tune a tower never ask for frozen features, so those are computed on demand."""
+
+    def __init__(self, blobs: Sequence[Blob], untouched: Backbone) -> None:
+        vars(self).update(blobs=blobs, untouched=untouched)
+
+    @cached_property
+    def frozen(self) -> Tensor:  # type: ignore[override]
+        features: Tensor = vars(self)["untouched"].encode_images(self.blobs)
+        return features
