@@ -152,9 +152,8 @@ def _spread(spread: Spread | None, signed: bool) -> str:
 def _difference(difference: Difference | None) -> str:
     if difference is None:
         return ""
-    return f"{difference.value:+z.1f}" + (
-        " [{:+z.1f}, {:+z.1f}]".format(*difference.interval) if difference.interval else ""
-    )
+    value, interval = difference
+    return f"{value:+z.1f}" + (f" [{interval[0]:+z.1f}, {interval[1]:+z.1f}]" if interval else "")
 
 
 def _draw(axes: Axes, ranking: Ranking) -> None:

@@ -32,7 +32,9 @@ def collect(layout: Layout, names: Sequence[str]) -> tuple[list[Run], list[str]]
     wanted: dict[str, str | None] = {}
     for name in names:
         matches = {one: revision for one, revision in experiments.items() if fnmatchcase(one.partition("@")[0], name)}
-        wanted |= matches or {name: None if name == WORKSPACE else _commit(layout, name, experiments)}
+        wanted |= matches
+        if not matches:
+            wanted[name] = None if name == WORKSPACE else _commit(layout, name, experiments)
     if not names:
         wanted = {**experiments, **({WORKSPACE: None} if (layout.root / FILES[1]).is_file() else {})}
     runs, notes = [], []

@@ -108,6 +108,6 @@ class _Unencoded(Images):
         vars(self).update(blobs=blobs, untouched=untouched)
 
     @cached_property
-    def frozen(self) -> Tensor:  # type: ignore[override]
+    def frozen(self) -> Tensor:
         features: Tensor = vars(self)["untouched"].encode_images(self.blobs)
         return features
