@@ -56,3 +56,10 @@ def test_a_stage_depends_on_exactly_the_params_that_it_reads(name):
 def test_a_stage_without_a_model_does_not_import_torch(name):
     sources = {path for one in SCENARIOS for path in imported(REPOSITORY / "stages" / f"{name}.py", one, set())}
     assert [path.name for path in sources if re.search(r"^(import|from) torch", path.read_text(), re.M)] == []
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_an_export_loads_without_dvc(scenario):
+    sources = imported(REPOSITORY / "src/keepsight/serving/model.py", scenario, set())
+    assert REPOSITORY / f"src/keepsight/scenarios/{scenario}/predict.py" in sources
+    assert [path.name for path in sources if re.search(r"^\s*(import|from) dvc", path.read_text(), re.M)] == []

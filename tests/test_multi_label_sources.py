@@ -81,6 +81,7 @@ LAYOUTS = {
     "pandas lists": table(lambda labels: f'"{labels}"'),
     "spaces": table(lambda labels: " ".join(label.replace(" ", "_") for label in labels)),
     "flags": table(flags, "path,cat,dining table,dog,split"),
+    "numpy flags": table(lambda labels: flags(labels, "1.000e+00", "0.000e+00"), "path,cat,dining table,dog,split"),
     "spreadsheet flags": table(lambda labels: flags(labels, "TRUE", ""), "Our data\n\npath,cat,dining table,dog,split"),
 }
 
@@ -127,7 +128,10 @@ def test_one_name_with_a_comma_or_a_space_stays_one_label(tmp_path, names):
         (coco(lambda content: content["annotations"][0].update(image_id=55)), "image ids .*: 55"),
         (coco(lambda content: content["categories"][0].pop("name")), "an item lacks 'name'"),
         (coco() | {"annotations/instances_val2014.json": coco()["annotations/instances_val2017.json"]}, "same split"),
-        (table(lambda labels: flags(labels, "2" if labels == ["dog"] else "1"), "path,a,b,c,split"), "column.* c hold"),
+        (
+            table(lambda labels: flags(labels, "2" if labels == ["dog"] else "1"), "path,a,b,c,split"),
+            "line 4: '2' under c is not 0 or 1",
+        ),
     ],
     ids=range(10),
 )
@@ -155,3 +159,19 @@ def test_a_single_label_dataset_is_still_written_in_version_1(tmp_path):
     for old in (Card.load(stored.folder), Shards(shards).card):
         assert (old.kind, old.size("train")) == ("single-label", 4)
     assert Shards(shards).presence("test", np.arange(2)).tolist() == [[True, False], [False, True]]
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"attributes.csv": "path,blurred,dark\ntest/ant/0.png,1,0"},
+        {"notes.csv": "path,tags\ntest/ant/0.png,a;b"},
+        {"captions.csv": "image,caption\ntest/ant/0.png,An ant"},
+        {"metadata.jsonl": '{"file_name": "test/ant/0.png", "width": 16}'},
+        {"annotations.json": "not JSON"},
+    ],
+    ids=lambda extra: next(iter(extra)),
+)
+def test_class_folders_stay_class_folders_beside_other_files(tmp_path, extra):
+    stored = Stored(tmp_path, tiny.files(("ant", "bee"), test=1) | extra)
+    assert (stored.card.kind, stored.card.classes) == ("single-label", ["ant", "bee"])

@@ -14,7 +14,9 @@ from PIL import Image
 import keepsight
 import tiny
 from keepsight.errors import KeepsightError, exit_on_error
+from keepsight.project import template
 from keepsight.serving import exporting, files
+from keepsight.storage import digest
 from projects import Project
 from stages import evaluate, train
 from workspace import Workspace
@@ -131,11 +133,16 @@ def test_export_refuses_a_used_folder_and_a_half_finished_run(own, exported, tmp
         other.keepsight("export", tmp_path / "new")
 
 
-def test_a_model_is_not_run_by_other_code_than_trained_it(own):
+def test_an_earlier_releases_model_runs_but_not_that_of_an_edited_method(own):
+    older = tiny.write(own.layout.root, {"gda.py": "as it once was"}) / "gda.py"
     for name in ("results/details.json", "work/checkpoints/task-3/checkpoint.json"):
-        Project(own.layout.root).edit(name, '"code": {}', '"code": {"keepsight.methods.gda": "0"}')
+        Project(own.layout.root).edit(name, '"code": {}', f'"code": {{"keepsight.methods.gda": "{digest(older)}"}}')
     with pytest.raises(KeepsightError, match=r"another version of keepsight\.methods\.gda"):
         exporting.project_model(own.layout)
+    tiny.write(
+        own.layout.root, {template.RECORD: template.record({"src/keepsight/methods/gda.py": older.read_bytes()})}
+    )
+    assert exporting.project_model(own.layout).checkpoint == own.layout.checkpoint(3)
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs Linux's device that is always full")

@@ -97,3 +97,8 @@ def digest(*paths: Path) -> str:
         with path.open("rb") as file:
             total.update(hashlib.file_digest(file, "sha256").digest())
     return total.hexdigest()
+
+
+def digest_of(content: bytes) -> str:
+    """What `digest` gives for one file with this content."""
+    return hashlib.sha256(hashlib.sha256(content).digest()).hexdigest()

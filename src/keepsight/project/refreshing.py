@@ -26,11 +26,16 @@ def refresh(layout: Layout) -> tuple[str, bool]:
         raise KeepsightError(
             "The installed Keepsight is this project's own src/. Install the new release, and refresh with that."
         )
+    if not (earlier := template.releases(layout.root)):
+        raise KeepsightError(
+            "This project's first commit was not made by `keepsight init`, so its own edits cannot be told from the "
+            "release's files. In a clone of Keepsight, use `git pull`."
+        )
     new, staging = template.installed(), layout.root / ".dvc" / "tmp"
     staging.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=staging) as folder:
         scratch = Path(folder)
-        changes = _changes(layout.root, template.recorded(layout.root, scratch), new, scratch)
+        changes = _changes(layout.root, earlier[0], new, scratch)
         contents = changes.contents | {
             template.RECORD: template.record(new)
         }  # last: a broken-off refresh can be repeated

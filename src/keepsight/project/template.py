@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import tempfile
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -48,21 +49,21 @@ def record(files: Files) -> bytes:
     return buffer.getvalue()
 
 
-def recorded(root: Path, scratch: Path) -> Files:
-    """The release that a project has, as `comparable` contents. Before its first refresh, that is its first commit."""
-    if (root / RECORD).is_file():
-        return _unzipped(root / RECORD)
-    first = git(root, "log", "--max-parents=0", f"--grep=^{FIRST_COMMIT}", "--format=%H").split()
-    if not first:
-        raise KeepsightError(
-            "This project's first commit was not made by `keepsight init`, so its own edits cannot be told from the "
-            "release's files. In a clone of Keepsight, use `git pull`."
-        )
-    git(root, "archive", "--output", str(scratch / "first.zip"), first[0])
-    ours = ("src/keepsight/", *(f"{name}/" for name in TEMPLATE))
-    return {
-        name: comparable(one) for name, one in _unzipped(scratch / "first.zip").items() if f"{name}/".startswith(ours)
-    }
+def releases(root: Path) -> list[Files]:
+    """The release of a project's last refresh, and the one that `keepsight init` committed, where they are known."""
+    found = [_unzipped(root / RECORD)] if (root / RECORD).is_file() else []
+    first = (
+        git(root, "log", "--max-parents=0", f"--grep=^{FIRST_COMMIT}", "--format=%H").split()
+        if (root / ".git").exists()
+        else []
+    )
+    if first:
+        with tempfile.TemporaryDirectory() as scratch:
+            git(root, "archive", "--output", str(Path(scratch) / "first.zip"), first[0])
+            files = _unzipped(Path(scratch) / "first.zip")
+        ours = ("src/keepsight/", *(f"{name}/" for name in TEMPLATE))
+        found.append({name: comparable(one) for name, one in files.items() if f"{name}/".startswith(ours)})
+    return found
 
 
 def _unzipped(path: Path) -> Files:

@@ -57,8 +57,16 @@ def write(layout: Layout, measure: Measure, tasks: int, settings: Mapping[str, A
     }
     DETAILS.write(layout.results / "details.json", details)
 
-    points = enumerate(zip(own.curve, own.frozen_curve, strict=True), 1)
-    write_json(layout.results / "plots/accuracy.json", [{"task": t, "method": a, "frozen": b} for t, (a, b) in points])
+    points = [
+        {
+            "task": task,
+            "method": ours,
+            "frozen": theirs,
+            **{key: one for key, one in row.items() if isinstance(one, float)},
+        }
+        for task, (ours, theirs, row) in enumerate(zip(own.curve, own.frozen_curve, own.rows, strict=True), 1)
+    ]
+    write_json(layout.results / "plots/accuracy.json", points)
     changes = [[0.0, *(value - one["frozen"] for value in one["by_task"])] for one in kept.upstream.values()]
     mean = np.mean(changes, axis=0).tolist() if changes else []
     write_json(layout.results / "plots/zero_shot.json", [{"task": t, "change": one} for t, one in enumerate(mean)])

@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-import keepsight
 from keepsight.errors import KeepsightError, brief
 from keepsight.learning.checkpoint import Checkpoint
-from keepsight.storage import digest
+from keepsight.project import template
+from keepsight.storage import digest, digest_of
 
 _OURS = "keepsight.methods."
 
@@ -23,21 +23,20 @@ def foreign_statements(checkpoint: Checkpoint) -> list[str]:
     return [line for line in statements if not re.fullmatch(rf"import {re.escape(_OURS)}[\w.]+", line)]
 
 
-def require_same_code(checkpoint: Checkpoint, source: Path) -> None:
-    """A project's model must be run by the code that trained it, or its predictions would not be the pipeline's."""
-    installed = Path(keepsight.__file__).parents[1]
-    changed = [
-        name
-        for name, trained in checkpoint.code.items()
-        if "/" not in name
-        for file in [_file(installed if name.startswith(_OURS) else source, name)]
-        if not file.is_file() or digest(file) != trained
-    ]
+def require_known_code(checkpoint: Checkpoint, source: Path) -> None:
+    """The installed methods stand in for those of an earlier release, but not for a user's edits of them."""
+    changed = {}
+    for name, trained in checkpoint.code.items():
+        file = _file(template.PACKAGE.parent if name.startswith(_OURS) else source, name)
+        if "/" not in name and not (file.is_file() and digest(file) == trained):
+            changed[name] = trained
     if changed:
-        raise KeepsightError(
-            f"This model was trained with another version of {brief(changed, 3)}. After an upgrade, run "
-            "`keepsight refresh`; after an edit of src/keepsight, `pip install -e .`; then `dvc repro`."
-        )
+        released = {digest_of(content) for files in template.releases(source.parent) for content in files.values()}
+        if edited := [name for name, trained in changed.items() if trained not in released]:
+            raise KeepsightError(
+                f"This model was trained with another version of {brief(edited, 3)} than would run it. Finish "
+                "`dvc repro`. If you edited src/keepsight, also install it: `pip install -e .`."
+            )
 
 
 def _file(source: Path, module: str) -> Path:

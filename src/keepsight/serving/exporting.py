@@ -17,7 +17,7 @@ from keepsight.storage import require_whole, write_text
 
 def project_model(layout: Layout) -> Bundle:
     found = Bundle.of_project(layout)
-    code.require_same_code(Checkpoint.load(found.checkpoint), found.code)
+    code.require_known_code(Checkpoint.load(found.checkpoint), found.code)
     return found
 
 

@@ -70,7 +70,13 @@ def _read_folder(root: Path, how: _Reading) -> Listing:
             raise KeepsightError(f"Name one of the split files: {brief(split_files)}.")
         return coop.read(split_files[0])
     tables = [path for path in inside if path.suffix.lower() in (*label_table.ENDINGS, *text_table.JSON_LINES)]
-    if listing := _read_tables(tables + [path for path in inside if path.name.casefold() == "captions.txt"], how):
+    tables += [path for path in inside if path.name.casefold() == "captions.txt"]
+    # Class folders outrank the other tables and annotations that may lie beside them, unless the kind says otherwise.
+    classified = how.kind is None and folders.has_classes(root)
+    if classified:
+        tables = [one for one in tables if one.suffix.lower() in label_table.ENDINGS]
+        tables = [one for one in tables if label_table.has_label_column(one, how.label_column)]
+    if listing := _read_tables(tables, how):
         return listing
     if years := [folder for folder in (root, *subfolders) if voc.is_root(folder)]:
         if len(years) > 1:
@@ -86,7 +92,9 @@ def _read_folder(root: Path, how: _Reading) -> Listing:
         return tars.read(root, files, how.spool)
     if how.kind != "single-label" and (files := [path for path in near if flickr.is_token_file(path)]):
         return flickr.read(files[0], root)
-    if listing := _read_annotations([path for path in _ending_in(near, ".json") if coco.is_named_so(path)], how):
+    annotations = [path for path in _ending_in(near, ".json") if coco.is_named_so(path)]
+    annotations = [path for path in annotations if not classified or path.name.startswith("instances_")]
+    if listing := _read_annotations(annotations, how):
         return listing
 
     with_images = folders.image_folders(root)

@@ -3,7 +3,17 @@
 from pathlib import Path
 
 from keepsight.data.images import Blob
-from keepsight.data.sources.listing import Entry, Listing, children, is_image, natural, nfc, split_named, walk
+from keepsight.data.sources.listing import (
+    Entry,
+    Listing,
+    children,
+    is_image,
+    natural,
+    nfc,
+    split_in_path,
+    split_named,
+    walk,
+)
 from keepsight.data.sources.tables import find_table
 from keepsight.errors import KeepsightError, brief
 
@@ -12,6 +22,14 @@ ORDER_FILE = "classes.csv"
 
 def image_folders(root: Path) -> list[Path]:
     return [path for path in children(root) if path.is_dir() and any(map(is_image, walk(path)))]
+
+
+def has_classes(root: Path) -> bool:
+    """Whether images lie in several folders that are not named after splits, as train2017 is."""
+    inside = image_folders(root)
+    if len(inside) == 1 or all(split_in_path(folder, root) for folder in inside):
+        return any(map(has_classes, inside))
+    return True
 
 
 def read(root: Path) -> Listing:

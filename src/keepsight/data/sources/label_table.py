@@ -17,11 +17,16 @@ PATH_HEADERS = (
     *("path", "file_path", "filepaths", "image_path", "img_path", "file_name", "filenames"),
     *("file", "image", "img", "image_name", "image_file"),
 )
-LABEL_HEADERS = ("label", "labels", "class", "class_name", "category", "target", "tags", "classes", "categories")
+ONE_LABEL_HEADERS = ("label", "labels", "class", "class_name", "category", "target")
+LABEL_HEADERS = (*ONE_LABEL_HEADERS, "tags", "classes", "categories")
 SPLIT_HEADERS = ("split", "subset", "set", "partition", "data_set")
-_FLAGS = dict.fromkeys(("1", "1.0", "true", "yes", "x"), True) | dict.fromkeys(
-    ("0", "0.0", "-1", "false", "no", ""), False
-)
+_PRESENT = re.compile(r"1([.,]0*)?(e\+?0+)?|true|yes|x", re.IGNORECASE)
+_ABSENT = re.compile(r"(0|-1)([.,]0*)?(e\+?0+)?|false|no|", re.IGNORECASE)
+
+
+def has_label_column(table: Path, label_column: str | None) -> bool:
+    labels = (label_column,) if label_column else ONE_LABEL_HEADERS
+    return find_table(table, {"path": PATH_HEADERS, "label": labels}) is not None
 
 
 def rows_of(table: Path, label_column: str | None) -> list[Row] | None:
@@ -42,19 +47,27 @@ def read(tables: Sequence[Path], label_column: str | None, kind: Kind | None = N
     flagged = any("label" not in row.cells for rows in found.values() for row in rows)
     separator = None if kind == "single-label" else _separator(cells)
     if not (flagged or separator or kind == "multi-label"):
-        return Listing("label table", _one_label_each(found))
+        joined = sorted(cell for cell in cells if re.search("[;|]", cell))
+        doubts = [f"'{cell}' counts as one class. If it is a list, say --kind multi-label." for cell in joined[:1]]
+        return Listing("label table", _one_label_each(found), notes=doubts)
 
     entries: dict[tuple[str | None, str], Entry] = {}
+    notes = []
     for table, rows in found.items():
         columns = _flag_columns(rows) if flagged else []
-        if flagged and (odd := [column for column in rows[0].others if _has_stray_flag(rows, column)]):
-            raise KeepsightError(f"In {table.name}, the column(s) {brief(odd)} hold other values beside 0 and 1.")
+        if odd := [(row, column) for row in rows for column in columns if not _is_flag(row.others[column])]:
+            row, column = odd[0]
+            raise KeepsightError(f"{table.name}, line {row.line}: '{row.others[column]}' under {column} is not 0 or 1.")
+        if flagged and (others := [column for column in rows[0].others if column not in columns]):
+            notes.append(f"Passed over in {table.name}, as no column of 0 and 1: {brief(others)}.")
         for row, entry in located(table, rows, len(tables) > 1):
-            labels = [column for column in columns if _FLAGS[row.others[column].casefold()]]
+            labels = [column for column in columns if _PRESENT.fullmatch(row.others[column])]
             labels += _parts(row.cells.get("label", ""), separator or "[;|,]")
             earlier = entries.get((entry.split, entry.source), entry)
             entries[entry.split, entry.source] = replace(entry, labels=(*earlier.labels, *labels))
-    return Listing("label table", sorted(entries.values(), key=lambda entry: entry.source), kind="multi-label")
+    return Listing(
+        "label table", sorted(entries.values(), key=lambda entry: entry.source), notes=notes, kind="multi-label"
+    )
 
 
 def located(table: Path, rows: Sequence[Row], split_by_name: bool) -> Iterator[tuple[Row, Entry]]:
@@ -123,14 +136,15 @@ def _parts(cell: str, pattern: str) -> list[str]:
 
 
 def _flag_columns(rows: Sequence[Row]) -> list[str]:
-    columns = [column for column in rows[0].others if any(row.others[column] for row in rows)] if rows else []
-    return [column for column in columns if all(row.others[column].casefold() in _FLAGS for row in rows)]
+    """Those in which most filled cells are flags. One slip must not make a class pass for another kind of column."""
+    filled = (
+        {column: [cell for row in rows if (cell := row.others[column])] for column in rows[0].others} if rows else {}
+    )
+    return [column for column, cells in filled.items() if cells and 2 * sum(map(_is_flag, cells)) > len(cells)]
 
 
-def _has_stray_flag(rows: Sequence[Row], column: str) -> bool:
-    """A class's column with a typing slip, which would otherwise be passed over as no class at all."""
-    flags = [cell.casefold() in _FLAGS for row in rows if (cell := row.others[column])]
-    return len(flags) / 2 < sum(flags) < len(flags)
+def _is_flag(cell: str) -> bool:
+    return bool(_PRESENT.fullmatch(cell) or _ABSENT.fullmatch(cell))
 
 
 def _split(row: Row, table: Path) -> str | None:

@@ -47,7 +47,9 @@ def read(tables: Sequence[Path]) -> Listing:
                     "An image has one topic."
                 )
             entries[key] = replace(entry, label=earlier or topic)
-            answers.setdefault(key, {}).setdefault(row.cells.get("question", ""), []).append(row.cells["text"])
+            answers.setdefault(key, {}).setdefault(" ".join(row.cells.get("question", "").split()), []).append(
+                " ".join(row.cells["text"].split())
+            )
     if asks and any("" in texts for texts in answers.values()):
         raise KeepsightError("Some tables have questions and some have none. Add them as separate datasets.")
     found = [

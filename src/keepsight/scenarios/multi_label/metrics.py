@@ -38,6 +38,7 @@ def measure(layout: Layout, plan: Plan, evaluations: Sequence[Evaluation]) -> Fi
         "avg_map": float(np.mean(curve)),
         "last_map": curve[-1],
         **{key: rows[-1][key] for key in decided},
+        **{f"avg_{key}": float(np.mean([row[key] for row in rows])) for key in decided},
         "temperature": state.temperature,
         **{f"untempered_{key}": untempered[key] for key in decided},
         "frozen_avg_map": float(np.mean(frozen_curve)),

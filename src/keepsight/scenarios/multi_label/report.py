@@ -27,8 +27,15 @@ def compose(layout: Layout, plan: Plan, summary: Json, details: Json) -> Report:
         text.score_row(summary, "Average mAP", "avg_map", "on the classes seen so far, mean over tasks"),
     ]
     for key, (measure, meaning) in DECISIONS.items():
-        plain = f"; without tempering: {text.number(summary[f'untempered_{key}'])}" * (summary["temperature"] != 1)
-        rows.append(text.score_row(summary, measure, key, f"{meaning}, at p > {THRESHOLD}{plain}"))
+        plain = f"; untempered: {text.number(summary[f'untempered_{key}'])}" * (summary["temperature"] != 1)
+        rows.append(
+            text.score_row(
+                summary,
+                measure,
+                key,
+                f"{meaning} at p > {THRESHOLD}; over tasks: {text.number(summary[f'avg_{key}'])}{plain}",
+            )
+        )
     for name, one in summary.get("transfer", {}).items():
         rows.append(
             text.score_row(one | {"intervals": {}}, f"mAP on {name}", "map", f"its {one['classes']} shared classes")
