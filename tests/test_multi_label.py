@@ -18,10 +18,11 @@ from keepsight.data.tasks import split_classes
 from keepsight.errors import KeepsightError
 from keepsight.layout import Layout
 from keepsight.learning.method import softmax_logits
-from keepsight.metrics import presence
+from keepsight.metrics import bootstrap, presence
 from keepsight.params import chain
 from keepsight.project.presets import preset_values
 from keepsight.scenarios.multi_label import scores
+from keepsight.scenarios.multi_label.metrics import resampled_map
 from keepsight.scenarios.multi_label.transfer import shared_classes
 from workspace import REPOSITORY, methods_of
 
@@ -68,6 +69,14 @@ def test_a_class_without_a_positive_is_left_out():
     assert presence.decisions(presence.confusion(presence.predicted(logits), truth)) == pytest.approx(
         (100, 200 / 3, 100 / 3)
     )
+
+
+def test_the_interval_holds_the_measured_map_with_one_positive_a_class():
+    logits, truth = np.random.RandomState(0).randn(60, 60), np.eye(60, dtype=bool)
+    low, high = bootstrap.bounds(
+        resampled_map([scores.Sheet(np.arange(60), np.arange(60), truth, logits, logits)], "method")
+    )
+    assert low < presence.average_precisions(logits, truth).mean() - 1 < high
 
 
 def test_softmax_logits():

@@ -94,7 +94,7 @@ def _latex(rankings: Sequence[Ranking], notes: Sequence[str]) -> str:
         rows = [" & ".join(map(markup.latex, row)) + r" \\" for row in (table.header, *table.rows)]
         caption = markup.latex(f"{table.title}. {table.remark} {LEGEND}")
         start = [
-            r"\begin{table*}\centering\small",
+            r"\begin{table*}\centering\footnotesize\setlength{\tabcolsep}{3pt}",
             rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
             r"\hline",
         ]
@@ -161,7 +161,9 @@ def _draw(axes: Axes, ranking: Ranking) -> None:
     handles, labels = [], []
     for place, line in enumerate(ranking.lines):
         x, y = line.scores.get(across, Spread(0, None)), line.scores[main]
-        handles.append(axes.errorbar(x.mean, y.mean, y.deviation, x.deviation, "osD^v"[place % 5], capsize=3))
+        handles.append(
+            axes.errorbar(x.mean, y.mean, y.deviation, x.deviation, "osD^v"[place % 5], capsize=3, fillstyle="none")
+        )
         labels.append(textwrap.fill(line.label, 34))
     if ranking.frozen is not None:
         handles.append(axes.errorbar(0, ranking.frozen, fmt="x", markersize=10, color=figures.FROZEN_COLOUR))
@@ -170,4 +172,5 @@ def _draw(axes: Axes, ranking: Ranking) -> None:
     axes.set(xlabel=f"{COLUMNS[across]} (points)", ylabel=COLUMNS[main] + " accuracy" * (main == "last_accuracy"))
     axes.set_title(textwrap.fill(ranking.title, 80), fontsize=8, loc="left")
     axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
+    axes.update_datalim([(-1, 0), (1, 0)], updatey=False)
     axes.margins(0.12)

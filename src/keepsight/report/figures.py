@@ -58,7 +58,7 @@ def lines_by_task(axes: Axes, lines: Mapping[str, Sequence[float]], label: str, 
 def zero_shot(axes: Axes, upstream: Mapping[str, Any]) -> None:
     changes = {name: np.array([one["frozen"], *one["by_task"]]) - one["frozen"] for name, one in upstream.items()}
     axes.set(xlabel="after task", ylabel="zero-shot change (points)")
-    axes.axhline(0, color=FROZEN_COLOUR, linestyle="--")
+    _zero_line(axes)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if len(changes) <= NAMED_DATASETS:
         axes.legend([axes.plot(line, ".-")[0] for line in changes.values()], changes)
@@ -71,7 +71,7 @@ def zero_shot(axes: Axes, upstream: Mapping[str, Any]) -> None:
 def against_similarity(axes: Axes, upstream: Mapping[str, Any], similarity: Sequence[Sequence[float]]) -> None:
     """Each upstream set's mean change over the tasks, by its mean similarity to them."""
     points = np.mean(similarity, axis=0), [np.mean(one["by_task"]) - one["frozen"] for one in upstream.values()]
-    axes.axhline(0, color=FROZEN_COLOUR, linestyle="--")
+    _zero_line(axes)
     axes.scatter(*points, color=METHOD_COLOUR, zorder=3)
     for place, (name, *point) in enumerate(sorted(zip(upstream, *points, strict=True), key=lambda one: one[1])):
         offset = (0, -12 if place % 2 else 6)
@@ -123,3 +123,9 @@ def attention(pixels: Array, maps: Mapping[str, Array]) -> Figure:
     for axes, label in zip(grid[1:, 0], maps, strict=True):
         axes.set_ylabel(label, fontsize=9)
     return figure
+
+
+def _zero_line(axes: Axes) -> None:
+    """With a point of room on either side, so that no change at all does not look like a large one."""
+    axes.axhline(0, color=FROZEN_COLOUR, linestyle="--")
+    axes.update_datalim([(0, -1), (0, 1)], updatex=False)

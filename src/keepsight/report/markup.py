@@ -10,7 +10,6 @@ _LATEX = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
-    "[": "{[}",  # after a row's end, it would open an argument
     "±": r"$\pm$",
     **{mark: "\\" + mark for mark in "&%$#_{}"},
 }
@@ -27,7 +26,8 @@ def indented(text: str) -> str:
 
 
 def latex(text: str) -> str:
-    return " ".join(text.split()).translate(str.maketrans(_LATEX))
+    escaped = " ".join(text.split()).translate(str.maketrans(_LATEX))
+    return "{}" * escaped.startswith(("[", "*")) + escaped  # the end of the row before would take it as its own
 
 
 def csv_cell(text: str) -> str:

@@ -65,7 +65,8 @@ def measure(layout: Layout, plan: Plan, evaluations: Sequence[Evaluation]) -> Fi
     if unscored := [name for name in names if name not in details["average_precision"]]:
         notes.append(f"No scored image shows {brief(unscored)}. mAP and CF1 are over the other classes.")
     intervals = {"last_map": bootstrap.bounds(ours), "gain_over_frozen": bootstrap.bounds(ours - theirs)}
-    return Findings(summary, intervals, details, rows, curve, frozen_curve, ours, notes)
+    no_scr = "it needs an upstream set with one label an image" if plan.transfer and not plan.upstream else ""
+    return Findings(summary, intervals, details, rows, curve, frozen_curve, ours, notes, no_scr)
 
 
 def learned_sheets(state: Presence, plan: Plan) -> list[Sheet]:
@@ -74,13 +75,17 @@ def learned_sheets(state: Presence, plan: Plan) -> list[Sheet]:
 
 
 def resampled_map(sheets: Sequence[Sheet], model: str) -> Array:
-    """[R]. The same sheets give the same resamples, so differences between two models are paired."""
+    """[R]. The same sheets give the same resamples, so differences between two models are paired.
+
+    With few positives a class, repeated images raise AP. So the resamples are centred on the measured value.
+    """
     parts = [
         presence.average_precisions(getattr(sheet, model), sheet.truth, bootstrap.resampled_counts(len(sheet.ids)))
         for sheet in sheets
     ]
     precisions = np.hstack(parts)
-    return np.asarray(np.nansum(precisions, 1) / (~np.isnan(precisions)).sum(1))
+    means = np.nansum(precisions, 1) / (~np.isnan(precisions)).sum(1)
+    return np.asarray(np.clip(means - means.mean() + _mean(_precisions(sheets, model)), 0, 100))
 
 
 def _precisions(sheets: Sequence[Sheet], model: str) -> Array:
