@@ -242,6 +242,13 @@ def test_spice_is_scored_where_it_is_installed(captioned, tmp_path, monkeypatch)
     assert workspace.result("summary.json")["spice"] == pytest.approx(20)
 
 
+def test_an_unknown_tokenizer_is_named_before_any_training(captioned, tmp_path):
+    workspace = captioned["smolvlm"].copy(tmp_path / "w")
+    (workspace.layout.pipeline / "scoring.yaml").write_text("tokenizer: PTB")
+    with pytest.raises(KeepsightError, match="Did you mean 'ptb'"):
+        workspace.plan()
+
+
 def test_the_best_epoch_on_held_out_images_is_kept(captioned, tmp_path):
     bindings = ["lr = 10.0", "warmup_steps = 6", "held_out_share = 0.34", "epochs = 6"]
     workspace = captioned["smolvlm"].copy(tmp_path / "w", method="finetune", bindings=bindings).plan()

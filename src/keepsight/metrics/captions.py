@@ -11,7 +11,6 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.spice import spice as spice_module
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
-from keepsight.errors import KeepsightError
 from keepsight.storage import Array
 
 Tokenizer = Literal["simple", "ptb"]
@@ -25,8 +24,6 @@ def tokenized(texts: Texts, tokenizer: Tokenizer) -> list[list[str]]:
     """Lower-case words with spaces between, and no punctuation. "ptb" is the benchmarks' own, and needs Java."""
     if tokenizer == "simple":
         return [[" ".join(_WORD.findall(text.lower().replace("\u2019", "'"))) for text in one] for one in texts]
-    if not shutil.which("java"):
-        raise KeepsightError("The ptb tokenizer needs Java. Install it, or choose `simple` in pipeline/scoring.yaml.")
     # The full stop keeps an empty last text from losing its line.
     lines = {n: [{"caption": " ".join([*text.split(), "."])} for text in one] for n, one in enumerate(texts)}
     return list(PTBTokenizer().tokenize(lines).values())

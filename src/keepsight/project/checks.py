@@ -59,6 +59,8 @@ def check_params(layout: Layout, params: Params) -> Facts:
             f"{params.backbone} {'cannot write text' if generates else 'only writes text'}, so it does not serve the "
             f"{params.scenario} scenario. Try `keepsight use --backbone {SMALL_CAPTIONER if generates else DEFAULT}`."
         )
+    if generates:
+        step(params.scenario, "scoring").read_tokenizer(layout.pipeline)  # now, and not after the last task
     if source.patch_size and params.image_size and params.image_size % source.patch_size:
         raise KeepsightError(
             f"`image_size` must be a multiple of {source.patch_size}, the patch size of {params.backbone}."

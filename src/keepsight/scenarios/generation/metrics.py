@@ -1,16 +1,15 @@
 """The `metrics` stage: every topic's scores after every task, and Avg, BWT and FWT over that matrix."""
 
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
-import yaml
 
-from keepsight.errors import unknown
 from keepsight.layout import Layout
 from keepsight.learning.checkpoint import Checkpoint
 from keepsight.metrics import accuracy, bootstrap, captions, vqa
 from keepsight.scenarios.generation import topics
+from keepsight.scenarios.generation.scoring import read_tokenizer
 from keepsight.scenarios.plan_files import Plan
 from keepsight.scenarios.predictions import Evaluation
 from keepsight.scenarios.results import Findings
@@ -21,7 +20,7 @@ KEYS = ("cider", "bleu4", "spice", "vqa_accuracy")
 
 def measure(layout: Layout, plan: Plan, evaluations: Sequence[Evaluation]) -> Findings:
     found = topics.load(layout, plan)
-    asks, tokenizer = bool(found[0].items[0].question), read_tokenizer(layout)
+    asks, tokenizer = bool(found[0].items[0].question), read_tokenizer(layout.pipeline)
     main = "vqa_accuracy" if asks else "cider"
     scored = [_answers(topic) if asks else _captions(topic, tokenizer) for topic in found]
     # [1 + tasks, tasks] each. The first row is the frozen model's.
@@ -61,13 +60,6 @@ def measure(layout: Layout, plan: Plan, evaluations: Sequence[Evaluation]) -> Fi
     return Findings(
         summary, intervals, details, rows, curve, [frozen_mean] * len(curve), resampled, _notes(found, summary), no_scr
     )
-
-
-def read_tokenizer(layout: Layout) -> captions.Tokenizer:
-    name: captions.Tokenizer = yaml.safe_load((layout.pipeline / "scoring.yaml").read_bytes())["tokenizer"]
-    if name not in get_args(captions.Tokenizer):
-        raise unknown("tokenizer in pipeline/scoring.yaml", name, get_args(captions.Tokenizer))
-    return name
 
 
 def _answers(topic: topics.Topic) -> tuple[Array, dict[str, Sequence[float]]]:
