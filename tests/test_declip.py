@@ -104,6 +104,9 @@ def test_it_learns(scenes, tmp_path):
     )
     assert summary["last_map"] > summary["frozen_last_map"] + 15
     assert summary["temperature"] == 8
+    assert any("few classes pass" in note for note in summary["notes"]) == (
+        summary["of1"] < summary["untempered_of1"] / 2
+    )
     assert summary["fpr"] < summary["untempered_fpr"]
 
 

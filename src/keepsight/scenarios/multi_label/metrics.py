@@ -64,6 +64,10 @@ def measure(layout: Layout, plan: Plan, evaluations: Sequence[Evaluation]) -> Fi
     notes = [f"{name} shares no scored class with the learned ones." for name, one in transfer.items() if not one]
     if unscored := [name for name in names if name not in details["average_precision"]]:
         notes.append(f"No scored image shows {brief(unscored)}. mAP and CF1 are over the other classes.")
+    if untempered["of1"] > 2 * rows[-1]["of1"]:
+        notes.append(
+            f"At a temperature of {state.temperature:g}, few classes pass the threshold. Temper less, or train longer."
+        )
     intervals = {"last_map": bootstrap.bounds(ours), "gain_over_frozen": bootstrap.bounds(ours - theirs)}
     no_scr = "it needs an upstream set with one label an image" if plan.transfer and not plan.upstream else ""
     return Findings(summary, intervals, details, rows, curve, frozen_curve, ours, notes, no_scr)
