@@ -249,7 +249,14 @@ stages:
       - work/checkpoints
       - work/evaluations
       - stages/report.py
-      - src/keepsight
+      - src/keepsight/scenarios
+      - src/keepsight/report
+      - src/keepsight/metrics
+      - src/keepsight/data
+      - src/keepsight/backbones/folder.py
+      - src/keepsight/backbones/generative/decoding.py
+      - src/keepsight/learning/checkpoint.py
+      - src/keepsight/storage.py
     params: [scenario]
     outs: [results/report.html, results/overview.png, results/summary.txt]
 

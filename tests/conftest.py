@@ -26,6 +26,11 @@ settings.load_profile("seeded")
 open_clip.factory.SimpleTokenizer = functools.cache(open_clip.factory.SimpleTokenizer)
 
 
+def pytest_collection_modifyitems(items):
+    """The files that run DVC take longest. They go first, so that both workers finish together."""
+    items.sort(key=lambda item: item.path.stem not in ("test_pipeline", "test_sharing", "test_catalogue"))
+
+
 @pytest.fixture(scope="session")
 def clip_source(tmp_path_factory):
     return tiny.save_clip(tmp_path_factory.mktemp("source") / "tiny-clip")

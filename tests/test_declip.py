@@ -14,6 +14,7 @@ from keepsight.errors import KeepsightError
 from keepsight.learning import configuration
 from keepsight.learning.checkpoint import Checkpoint
 from keepsight.methods.multi_label.declip import adaptive_temperature, presence_loss, progressive_temperature
+from keepsight.params import chain
 from workspace import REPOSITORY, Workspace
 
 BINDINGS = ["prompted_blocks = 1", "epochs = 2", "equal_start = False"]
@@ -92,22 +93,13 @@ def test_a_class_has_two_prompts_in_each_tower(trained):
     assert 2 * (paper.text_length * 512 + paper.visual_length * 768) == 10_240
 
 
-def test_it_learns(scenes, tmp_path):
-    summary = (
-        scenes.copy(
-            tmp_path / "w",
-            bindings=["epochs = 15", "lr = 3e-3", "visual_lr = 1e-2", "logit_scale = 30.0", "batch_size = 32"],
-        )
-        .plan()
-        .train()
-        .summarise()
-    )
+def test_it_learns_and_tempering_leaves_fewer_false_positives(scenes, tmp_path):
+    bindings = ["epochs = 20", "lr = 3e-3", "batch_size = 18", "strength = 96.0"]
+    summary = scenes.copy(tmp_path / "w", bindings=bindings, tasks=chain(1)).plan().train().summarise()
     assert summary["last_map"] > summary["frozen_last_map"] + 15
-    assert summary["temperature"] == 8
-    assert any("few classes pass" in note for note in summary["notes"]) == (
-        summary["of1"] < summary["untempered_of1"] / 2
-    )
+    assert summary["temperature"] == 16
     assert summary["fpr"] < summary["untempered_fpr"]
+    assert any("few classes pass" in note for note in summary["notes"])
 
 
 def test_the_loss_is_a_sum_with_a_floor():

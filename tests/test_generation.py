@@ -3,6 +3,7 @@
 import random
 import shlex
 import shutil
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -21,6 +22,7 @@ from keepsight.data.texts import load_responses
 from keepsight.errors import KeepsightError
 from keepsight.learning.checkpoint import Checkpoint
 from keepsight.methods.area.descriptions import read_descriptions
+from keepsight.methods.generation.tuning import AdapterTuning
 from keepsight.metrics import accuracy, captions, vqa
 from stages import evaluate, metrics
 from workspace import methods_of
@@ -220,7 +222,7 @@ def test_the_captioner_describes_classes_for_area(project, captioner_sources):
     assert [call.args[1] in training for call in given.call_args_list] == [True] * 4
     assert [len(texts) for texts in read_descriptions(project.root / "gin/animals.json").values()] == [2, 2]
     project.keepsight(*shlex.split(printed.partition("Use it with: keepsight")[2]))
-    assert (project.params.method, project.params.bindings) == ("area", ["descriptions = 'gin/animals.json'"])
+    assert (project.params.method, project.params.bindings) == ("area", ['descriptions = "gin/animals.json"'])
 
 
 def test_question_answering_is_learned_end_to_end(captioned, tmp_path):
@@ -250,16 +252,20 @@ def test_an_unknown_tokenizer_is_named_before_any_training(captioned, tmp_path):
 
 
 def test_the_best_epoch_on_held_out_images_is_kept(captioned, tmp_path):
-    bindings = ["lr = 10.0", "warmup_steps = 6", "held_out_share = 0.34", "epochs = 6"]
-    workspace = captioned["smolvlm"].copy(tmp_path / "w", method="finetune", bindings=bindings).plan()
-    with mock.patch(
-        "keepsight.methods.generation.tuning.AdapterTuning.batches", autospec=True, side_effect=lambda _, items: [items]
-    ) as spy:
+    """Their answers are replaced by one that training never teaches, so an early epoch is the best."""
+    bindings = ["lr = 1e-2", "held_out_share = 0.34", "epochs = 8"]
+    workspace = captioned["blip2"].copy(tmp_path / "w", method="finetune", bindings=bindings).plan()
+    held = []
+
+    def batches(_, items):
+        held[:] = [replace(item, answers=("eel eel eel",)) for item in items]
+        return [held]
+
+    with mock.patch.object(AdapterTuning, "batches", batches):
         workspace.train(1)
-    log, held = Checkpoint.load(workspace.layout.checkpoint(1)).training["log"], spy.call_args.args[1]
-    method = workspace.load(1)
-    assert (len(held), len(log["held_out_losses"])) == (2, 6)
-    assert log["best_epoch"] < 6
+    log, method = Checkpoint.load(workspace.layout.checkpoint(1)).training["log"], workspace.load(1)
+    assert (len({item.image for item in held}), len(log["held_out_losses"])) == (2, 8)
+    assert log["best_epoch"] < 8
     assert method.generation_loss(method.embeddings(held), held).item() == pytest.approx(min(log["held_out_losses"]))
 
 

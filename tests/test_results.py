@@ -102,6 +102,21 @@ def test_a_refused_scr_is_null_with_its_reason(encoded, tmp_path, values, reason
     assert any(reason in note for note in summary["notes"])
 
 
+def test_the_report_shows_router_use_and_the_classes_that_lost(finished):
+    use = finished.result("../work/evaluations/task-3/routers.json")
+    assert (use["experts"], list(use["shares"])) == (["alignment", "expert 1", "expert 2"], ["learned", "upstream"])
+    assert np.sum(use["shares"]["upstream"], axis=1) == pytest.approx([1, 1])
+    first, last = (Evaluation.load(finished.layout.evaluation(task)).downstream for task in (1, 3))
+    page = (finished.layout.results / "report.html").read_text()
+    assert 'alt="Router use"' in page
+    shown = re.findall(r"<h3>(\w+) \(animals\): (\d+)% → (\d+)%", page)
+    assert shown
+    for name, then, now in shown:
+        label = ("ant", "bee", "cat", "dog", "eel", "fox").index(name)
+        assert int(then) > int(now) == round(100 * np.mean(last.method[last.labels == label] == label))
+        assert label > 1 or int(then) == round(100 * np.mean(first.method[first.labels == label] == label))
+
+
 def test_class_names_stay_text(clip, tmp_path):
     names = ("<script>alert(1)<", "=1+1", "{0} $x^$ {}", "猫")
     workspace = Workspace.create(tmp_path, clip, names, upstream={}, method="zero-shot", tasks=chain(1))

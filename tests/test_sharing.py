@@ -70,9 +70,8 @@ def test_after_push_and_pull_another_clone_runs_nothing(done, remote, tmp_path):
 
 
 def test_experiments_reuse_the_encodings_and_compare_reads_them(done):
-    ran = done.experiment("seeded", "seed=1", temp=True)
     done.edit("src/keepsight/methods/prototype.py", "return cosines(", "return -cosines(")
-    ran += done.experiment("edited", "method=prototype", temp=True)
+    ran = done.experiment("edited", "method=prototype", "seed=1", temp=True)
     assert done.params.method == "gda"
     git(done.root, "checkout", "src")
     ran += done.experiment(
@@ -81,14 +80,15 @@ def test_experiments_reuse_the_encodings_and_compare_reads_them(done):
     assert not [stage for stage in ran if stage.startswith(SHARED)]
     assert done.params.bindings == ["shrinkage = 2.0"]
 
-    printed = done.keepsight("compare", "HEAD", "seed*", "edited", "split", "--out", "../table.csv")
+    printed = done.keepsight("compare", "HEAD", "edit*", "split", "--out", "../table.csv")
     with (done.root.parent / "table.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert [(row["table"], row["method"], row["runs"]) for row in rows] == [
-        ("1", "gda", "2"),
+        ("1", "gda", "1"),
         ("1", "prototype", "1"),
         ("2", "gda", "1"),
     ]
+    assert "seed(s) 0, 1" in rows[0]["conditions"]
     assert float(rows[1]["last_accuracy"]) == 0  # its own snapshot of the code ran
     assert float(rows[1]["last_accuracy_difference_high"]) < 0
     assert "upstream sets (trees against clipart-clothing); class orders" in printed

@@ -234,7 +234,7 @@ def describe(
     describing.describe(layout, params, describing.Request(captioner, images, out))
     print(f"Wrote {out}.")
     if out.is_relative_to(layout.root / "gin"):
-        binding = f"descriptions = {out.relative_to(layout.root).as_posix()!r}"
+        binding = f"descriptions = {json.dumps(out.relative_to(layout.root).as_posix())}"
         print(f"Use it with: keepsight use --method area --bind {shlex.quote(binding)}")
 
 
