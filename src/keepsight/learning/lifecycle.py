@@ -15,6 +15,7 @@ from safetensors import SafetensorError
 from keepsight.backbones.backbone import Backbone
 from keepsight.data.views import ViewRequest
 from keepsight.errors import KeepsightError, brief
+from keepsight.layout import Layout
 from keepsight.learning import configuration
 from keepsight.learning.checkpoint import STATE_FILE, Checkpoint
 from keepsight.learning.method import Learner
@@ -68,13 +69,18 @@ def load_method(folder: Path, backbone: Backbone, to_learn: bool = False) -> Any
     return method
 
 
-def seed_task(seed: int, number: int) -> None:
-    """Give every task its own stream, so that a resumed run draws what an unbroken one would."""
+def start_task(layout: Layout, backbone: Backbone, number: int, seed: int) -> Any:
+    """The `Learner` as the task before left it.
+
+    Every task has its own random stream, so that a resumed run draws what an unbroken one would.
+    """
     set_seed(int(np.random.SeedSequence([seed, number]).generate_state(1)[0]))
+    return load_method(layout.checkpoint(number - 1), backbone, to_learn=True)
 
 
-def learn_task(method: Learner, task: Any, seen: Sequence[str], title: str, before: Checkpoint, out: Path) -> None:
-    """Teach `method` one task, after which it knows the classes in `seen`, and save it in `out`."""
+def learn_task(method: Learner, task: Any, seen: Sequence[str], layout: Layout, number: int) -> None:
+    """Teach `method` one task, after which it knows the classes in `seen`, and save that task's checkpoint."""
+    title, before, out = f"task {number}", Checkpoint.load(layout.checkpoint(number - 1)), layout.checkpoint(number)
     trainer = Trainer(title, method.learned)
     with torch.no_grad():  # `Trainer.fit` turns gradients on
         method.learn(task, trainer)

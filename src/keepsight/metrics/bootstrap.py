@@ -25,10 +25,10 @@ def interval(groups: Sequence[Array]) -> list[float]:
     return bounds(totals)
 
 
-def resampled_counts(images: int, resamples: int = SHARED_RESAMPLES) -> Array:
-    """[resamples, images]: how often each image stands in each resample, for a metric that is not a mean."""
+def resampled_counts(images: int) -> Array:
+    """[R, images]: how often each image stands in each resample, for a metric that is not a mean."""
     random = np.random.RandomState(0)
-    draws = (np.bincount(random.randint(images, size=images), minlength=images) for _ in range(resamples))
+    draws = (np.bincount(random.randint(images, size=images), minlength=images) for _ in range(SHARED_RESAMPLES))
     return np.array([counts.astype(np.uint8) for counts in draws])
 
 

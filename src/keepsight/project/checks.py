@@ -67,7 +67,8 @@ def check_params(layout: Layout, params: Params) -> Facts:
         )
     if params.upstream and not source.has_text:
         raise KeepsightError(f"{params.backbone} has no text tower, and so no zero-shot skill. Set `upstream: []`.")
-    cards = {name: Card.load(layout.data / name) for name in params.datasets if name in stored_names(layout.data)}
+    present = stored_names(layout.data)
+    cards = {name: Card.load(layout.data / name) for name in params.datasets if name in present}
     _check_kinds(params, cards)
     tasks = step(params.scenario, "plan").check(params, cards) if cards.keys() >= set(params.learned) else []
     return {"classes": sorted(name for names in tasks for name in names), "has_text": source.has_text}

@@ -81,8 +81,8 @@ def _choose_datasets(values: dict[str, Any], choice: Choice, catalogue: Catalogu
     current = values.get("tasks")
     tasks = choice.tasks or (len(current) - len(values["appended"]) if isinstance(current, list) else current)
     if choice.downstream and (name := catalogue.canonical(choice.downstream)) != values.get("downstream"):
-        # These describe the classes of the dataset that is being replaced.
-        # A Bx-Cy preset is its base, and serves the same data under any name.
+        # These describe the classes of the dataset that is being replaced. Only a Bx-Cy preset keeps its base,
+        # since it serves the same data under any name.
         base = values["base"] if choice.preset and values["scenario"] == "multi_label" else 0
         values |= {"downstream": name, "appended": [], "classes": None, "base": base}
         if isinstance(values["order"], list):

@@ -47,12 +47,10 @@ class Model:
     ) -> list[dict[str, Any]]:
         """For each image its `path`, and its `label`, `labels` or `text`. See docs/using.md."""
         writes = self._bundle.about.scenario == "generation"
-        if classes is not None if writes else question:
-            raise KeepsightError(
-                "This model writes text, so ask it a question."
-                if writes
-                else "This model takes classes, not a question."
-            )
+        if writes and classes is not None:
+            raise KeepsightError("This model writes text, so ask it a question.")
+        if question and not writes:
+            raise KeepsightError("This model takes classes, not a question.")
         if classes is not None and (isinstance(classes, str) or not classes or duplicates(classes)):
             raise KeepsightError("Give the classes as a list of one or more different names.")
         found = files.expand([images] if isinstance(images, str | os.PathLike | Image.Image) else images)

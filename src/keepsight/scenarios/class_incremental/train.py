@@ -5,17 +5,13 @@ import torch
 from keepsight.backbones.backbone import Backbone
 from keepsight.layout import Layout
 from keepsight.learning import lifecycle
-from keepsight.learning.checkpoint import Checkpoint
 from keepsight.learning.inputs import Task
 from keepsight.scenarios.plan_files import Plan, train_file
 from keepsight.scenarios.reading import Reader
 
 
 def train(layout: Layout, backbone: Backbone, number: int, seed: int) -> None:
-    lifecycle.seed_task(seed, number)
-    before = layout.checkpoint(number - 1)
-    method = lifecycle.load_method(before, backbone, to_learn=True)
-
+    method = lifecycle.start_task(layout, backbone, number, seed)
     parts = Plan.load(train_file(layout.plan, number)).tasks
     reader = Reader(layout, layout.features, backbone.device)
     seen = reader.classes(parts).worded(method.prompt_template)
@@ -23,4 +19,4 @@ def train(layout: Layout, backbone: Backbone, number: int, seed: int) -> None:
     views = reader.views(parts, current)
     task = Task(current.images, torch.from_numpy(current.labels), seen, len(method.known), *views)
 
-    lifecycle.learn_task(method, task, seen.names, f"task {number}", Checkpoint.load(before), layout.checkpoint(number))
+    lifecycle.learn_task(method, task, seen.names, layout, number)

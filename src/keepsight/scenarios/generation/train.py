@@ -6,15 +6,11 @@ from keepsight.data.shards import Shards
 from keepsight.data.texts import read_items
 from keepsight.layout import Layout
 from keepsight.learning import lifecycle
-from keepsight.learning.checkpoint import Checkpoint
 from keepsight.scenarios.plan_files import Plan, train_file
 
 
 def train(layout: Layout, captioner: Captioner, number: int, seed: int) -> None:
-    lifecycle.seed_task(seed, number)
-    before = layout.checkpoint(number - 1)
-    method = lifecycle.load_method(before, captioner, to_learn=True)
-
+    method = lifecycle.start_task(layout, captioner, number, seed)
     parts = Plan.load(train_file(layout.plan, number)).tasks
     task = [
         Item(one.image, one.embedding, one.question, one.answers)
@@ -22,4 +18,4 @@ def train(layout: Layout, captioner: Captioner, number: int, seed: int) -> None:
         for one in read_items(Shards(layout.shards(part.dataset)), layout.features(part.dataset), part.labels)
     ]
     seen = [name for part in parts for name in part.names]
-    lifecycle.learn_task(method, task, seen, f"task {number}", Checkpoint.load(before), layout.checkpoint(number))
+    lifecycle.learn_task(method, task, seen, layout, number)
