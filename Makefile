@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint
+.PHONY: run test test-gpu lint
 
 # `make run PRESET=starter-captions` first chooses that preset.
 run: .venv/installed
@@ -10,6 +10,10 @@ run: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
+
+# Every method trains and scores on the GPU, with tiny models. It fails where there is none.
+test-gpu: .venv/installed-dev
+	EXPECTED_DEVICE=cuda $(BIN)/python -m pytest tests/test_scaling.py -k micro_batches
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

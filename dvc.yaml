@@ -60,7 +60,9 @@ stages:
         - src/keepsight/scenarios/${scenario}/encode.py
         - src/keepsight/scenarios/${scenario}/model.py
         - src/keepsight/scenarios/encoding.py
+        - src/keepsight/scaling/splitting.py
         - src/keepsight/backbones/backbone.py
+        - src/keepsight/backbones/blocks.py
         - src/keepsight/backbones/device.py
         - src/keepsight/backbones/folder.py
         - src/keepsight/backbones/generative
@@ -110,7 +112,9 @@ stages:
         - stages/views.py
         - src/keepsight/scenarios/${scenario}/model.py
         - src/keepsight/scenarios/viewing.py
+        - src/keepsight/scaling/splitting.py
         - src/keepsight/backbones/backbone.py
+        - src/keepsight/backbones/blocks.py
         - src/keepsight/backbones/device.py
         - src/keepsight/backbones/folder.py
         - src/keepsight/backbones/generative
@@ -160,6 +164,7 @@ stages:
         - src/keepsight/scenarios/${scenario}/model.py
         - src/keepsight/scenarios/plan_files.py
         - src/keepsight/scenarios/reading.py
+        - src/keepsight/scaling/splitting.py
         - src/keepsight/learning
         - src/keepsight/backbones
         - src/keepsight/data/embeddings.py
@@ -188,6 +193,7 @@ stages:
         - src/keepsight/scenarios/plan_files.py
         - src/keepsight/scenarios/predictions.py
         - src/keepsight/scenarios/reading.py
+        - src/keepsight/scaling/splitting.py
         - src/keepsight/learning
         - src/keepsight/backbones
         - src/keepsight/data/embeddings.py

@@ -43,3 +43,10 @@ seed: 0
 # SCR's similarity is exp(-beta * distance). The protocol's distance is nearest; the other is transport.
 distance: nearest
 beta: 1.0
+
+# How the work is spread. These change only the rounding, and rerun nothing. See docs/performance.md.
+# One for each GPU, over all machines.
+processes: 1
+# The most images or texts in a tower at once, in each process; null takes its whole share of a batch.
+micro_batch: null
+checkpointing: false

@@ -7,9 +7,9 @@ from stages.running import run
 
 
 def evaluate(layout: Layout, params: Params, task: str) -> None:
-    backbone = step(params.scenario, "model").load(layout.backbone, params.image_size, params.precision)
+    backbone = step(params.scenario, "model").load(layout.backbone, params.image_size, params.precision, params.memory)
     step(params.scenario, "evaluate").evaluate(layout, backbone, int(task))
 
 
 if __name__ == "__main__":
-    run(evaluate)
+    run(evaluate, splits=True)

@@ -1,5 +1,7 @@
 """Encode the changed copies of one dataset's training images that the method asks for."""
 
+from pathlib import Path
+
 from keepsight.layout import Layout
 from keepsight.params import Params
 from keepsight.scenarios import step, viewing
@@ -10,10 +12,12 @@ def views(layout: Layout, params: Params, dataset: str) -> None:
     viewing.write(
         layout,
         dataset,
-        lambda: step(params.scenario, "model").load(layout.backbone, params.image_size, params.precision),
+        lambda: step(params.scenario, "model").load(
+            layout.backbone, params.image_size, params.precision, params.memory
+        ),
         params.sample_seed,
     )
 
 
 if __name__ == "__main__":
-    run(views)
+    run(views, splits=viewing.is_wanted(Layout(Path())))

@@ -15,9 +15,9 @@ def zero_shot(layout: Layout, params: Params, dataset: str, role: str) -> None:
         chosen = scored_images(shards, shots, params.upstream_budget, "test", params.sample_seed)
     else:
         chosen = scored_images(shards, params.test_shots, None, params.scored_on, params.sample_seed)
-    backbone = step(params.scenario, "model").load(layout.backbone, params.image_size, params.precision)
+    backbone = step(params.scenario, "model").load(layout.backbone, params.image_size, params.precision, params.memory)
     step(params.scenario, "encode").zero_shot(backbone, shards, chosen, layout.zero_shot(dataset))
 
 
 if __name__ == "__main__":
-    run(zero_shot)
+    run(zero_shot, splits=True)

@@ -3,7 +3,8 @@
 import functools
 import os
 
-os.environ.update(ACCELERATE_USE_CPU="true", OMP_NUM_THREADS="1", DVC_NO_ANALYTICS="1", TOKENIZERS_PARALLELISM="false")
+os.environ["ACCELERATE_USE_CPU"] = str("EXPECTED_DEVICE" not in os.environ)  # `make test-gpu` sets it
+os.environ.update(OMP_NUM_THREADS="1", DVC_NO_ANALYTICS="1", TOKENIZERS_PARALLELISM="false")
 
 os.environ.update(GIT_AUTHOR_NAME="Test", GIT_AUTHOR_EMAIL="test@localhost")
 os.environ.update(GIT_COMMITTER_NAME="Test", GIT_COMMITTER_EMAIL="test@localhost")
@@ -28,7 +29,9 @@ open_clip.factory.SimpleTokenizer = functools.cache(open_clip.factory.SimpleToke
 
 def pytest_collection_modifyitems(items):
     """The files that run DVC take longest. They go first, so that both workers finish together."""
-    items.sort(key=lambda item: item.path.stem not in ("test_pipeline", "test_sharing", "test_catalogue"))
+    items.sort(
+        key=lambda item: item.path.stem not in ("test_pipeline", "test_scaling", "test_sharing", "test_catalogue")
+    )
 
 
 @pytest.fixture(scope="session")

@@ -14,8 +14,8 @@ STAGES = {
     for name, stage in yaml.safe_load((REPOSITORY / "dvc.yaml").read_text())["stages"].items()
     if name != "check"  # it runs after any change of the params, and its verdict is no result
 }
-# These report, time, validate or name paths. They cannot change a byte of an output.
-NEUTRAL = re.compile(r".*/(__init__|errors|progress|layout|params|parallel|running)\.py")
+# These report, time, validate, name paths or hold settings. They cannot change a byte of an output.
+NEUTRAL = re.compile(r".*/(__init__|errors|progress|layout|params|parallel|running|roles|memory)\.py")
 
 
 def script(stage):
@@ -48,7 +48,7 @@ def test_a_stage_depends_on_all_the_code_that_it_imports(name, scenario):
 
 @pytest.mark.parametrize("name", [name for name in STAGES if not name.startswith(("zero_shot", "plan"))])
 def test_a_stage_depends_on_exactly_the_params_that_it_reads(name):
-    read = set(re.findall(r"\bparams\.(\w+)", script(STAGES[name]).read_text())) - {"datasets"}
+    read = set(re.findall(r"\bparams\.(\w+)", script(STAGES[name]).read_text())) - {"datasets", "memory"}
     assert read == set(STAGES[name].get("params", []))
 
 

@@ -3,9 +3,15 @@
 import difflib
 import errno
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+
+OUT_OF_MEMORY = (
+    "Lower `micro_batch` in params.yaml (`keepsight use --micro-batch 8`), or set `checkpointing: true`. "
+    "For DeCLIP, bind a lower `chunk_tokens`. None of them changes the batch that a loss sees."
+)
 
 
 class KeepsightError(Exception):
@@ -29,13 +35,17 @@ def brief(items: Iterable[object], limit: int = 30) -> str:
 
 @contextmanager
 def exit_on_error() -> Iterator[None]:
-    """End the program with a message, not a traceback, for bad input or a failing disk."""
+    """End the program with a message, not a traceback, for bad input, a failing disk or too little memory."""
     try:
         yield
     except Exception as error:
         # By its text: safetensors, shutil and DVC each wrap the system's error in one of their own.
         if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
             message = "The disk is full. Free some space, and run the command again. What had finished is kept."
+        elif isinstance(error, MemoryError) or (
+            isinstance(error, RuntimeError) and re.search("out of memory|can't allocate memory", str(error))
+        ):
+            message = f"Out of memory. {OUT_OF_MEMORY}"
         elif isinstance(error, KeepsightError | OSError):
             message = str(error)
         else:

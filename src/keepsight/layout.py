@@ -13,6 +13,10 @@ class Layout:
         return self.root / "params.yaml"
 
     @property
+    def accelerate_config(self) -> Path:
+        return self.root / "accelerate.yaml"
+
+    @property
     def data(self) -> Path:
         return self.root / "data"
 

@@ -10,6 +10,10 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from keepsight.errors import KeepsightError, brief, unknown
+from keepsight.scaling.memory import Memory
+
+# They say how the work is spread. Like the device, they change only its rounding, so no stage depends on them.
+RESOURCES = ("processes", "micro_batch", "checkpointing")
 
 
 def checked_name(name: str) -> str:
@@ -79,6 +83,14 @@ class Params(BaseModel):
     distance: Literal["nearest", "transport"] = "nearest"
     beta: Annotated[float, BeforeValidator(_not_boolean), Field(gt=0, allow_inf_nan=False)] = 1.0
 
+    processes: Count = 1
+    micro_batch: Count | None = None
+    checkpointing: bool = False
+
+    @property
+    def memory(self) -> Memory:
+        return Memory(self.micro_batch, self.checkpointing)
+
     @property
     def learned(self) -> list[str]:
         return [self.downstream, *self.appended]
@@ -131,6 +143,6 @@ def validate(values: Mapping[str, Any]) -> Params:
 def load(path: Path) -> Params:
     document = read_document(path)
     params = validate(document)
-    if missing := [key for key in Params.model_fields if key not in document]:
+    if missing := [key for key in Params.model_fields if key not in document and key not in RESOURCES]:
         raise KeepsightError(f"params.yaml lacks {brief(missing)}. `keepsight use` adds missing keys.")
     return params

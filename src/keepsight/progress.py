@@ -6,10 +6,20 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
+from keepsight.scaling.roles import is_silent
+
 T = TypeVar("T")
 
 
 def track(items: Iterable[T], title: str, total: int | None = None, unit: str = "batch") -> Iterable[T]:
     """Show a bar once the loop has taken a second. A log file gets an update every half minute."""
     interval = 0.2 if sys.stderr.isatty() else 30
-    return tqdm(items, desc=title, total=total, unit=unit, delay=1, mininterval=interval, maxinterval=interval)
+    return tqdm(
+        items, title, total, unit=unit, delay=1, mininterval=interval, maxinterval=interval, disable=is_silent()
+    )
+
+
+def say(line: str) -> None:
+    """Once, however many processes there are."""
+    if not is_silent():
+        print(line)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 
 from keepsight.errors import KeepsightError
+from keepsight.scaling.roles import is_silent
 
 Array = NDArray[Any]
 
@@ -58,14 +59,21 @@ def read_json(path: Path) -> Any:
         raise KeepsightError(f"{path} is not valid JSON: {error}.") from error
 
 
+def write_bytes(path: Path, content: bytes) -> None:
+    if not is_silent():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+
+
 def write_text(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, encoding="utf-8", newline="\n")
+    write_bytes(path, text.encode())
 
 
-def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()}))
+def write_arrays(path: Path, arrays: Mapping[str, Array]) -> bytes:
+    """Returns the file's content."""
+    content = safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})
+    write_bytes(path, content)
+    return content
 
 
 def read_arrays(path: Path) -> dict[str, Array]:

@@ -1,5 +1,7 @@
 """A pretrained model as methods see it: pixels and prompts in, features out."""
 
+import itertools
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -11,23 +13,33 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from keepsight.backbones import loading
+from keepsight.backbones import blocks, loading
 from keepsight.backbones.device import device
 from keepsight.backbones.folder import BackboneInfo
 from keepsight.data.images import Blob, decode
 from keepsight.errors import KeepsightError
 from keepsight.progress import track
+from keepsight.scaling import splitting
+from keepsight.scaling.memory import UNLIMITED, Memory
+from keepsight.scaling.splitting import Rows
 from keepsight.storage import require_whole
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+_MOST_IMAGES = 256
+_TOKENS_IN_CACHE = 1600  # on a CPU, a larger batch of a ViT-B is a fifth slower
 
 
 class Backbone:
     """Two towers at one image size and precision. The weights load when they are first needed."""
 
     def __init__(
-        self, folder: Path, image_size: int | None = None, precision: str = "float32", whole_images: bool = False
+        self,
+        folder: Path,
+        image_size: int | None = None,
+        precision: str = "float32",
+        whole_images: bool = False,
+        memory: Memory = UNLIMITED,
     ) -> None:
         """With `whole_images`, they are resized to the square and not cropped, whatever the model's own rule."""
         self.info = BackboneInfo.load(folder)
@@ -38,8 +50,9 @@ class Backbone:
                 f"Use {max(1, round(self.image_size / patch)) * patch}."
             )
         self.device = device()
-        self.batch_size = 32 if self.device.type == "cpu" else 256  # when no gradient is kept
-        self.passes = {"image": 0, "text": 0}  # images and prompts that went through each tower
+        self.memory = memory
+        self.batch_size = min(self._best_batch_size(), memory.micro_batch or _MOST_IMAGES)  # with no gradient kept
+        self.passes = Counter(image=0, text=0)  # this process's images and prompts through each tower
         self._folder, self._whole_images = folder, whole_images
         self._bfloat16 = precision == "bfloat16"
 
@@ -48,7 +61,27 @@ class Backbone:
         """The open_clip model. It stays in evaluation mode, and frozen outside `Trainer.fit`."""
         self._require_weights()
         with torch.random.fork_rng(devices=[]):  # building it draws numbers, and when that happens must not matter
-            return loading.load_model(self._folder, self.image_size).to(self.device)
+            model = self._load().to(self.device)
+        if self.memory.checkpointing:
+            for part in self._checkpointed(model):
+                blocks.checkpoint_blocks(part)
+        return model
+
+    def read_class_token_only(self) -> None:
+        """For a method that reads nothing else of the last image block. Hooks there then see that token alone."""
+        blocks.shorten_last_block(self.model.visual)
+
+    def split(self, work: Callable[..., Rows], *columns: Any) -> Rows:
+        """`work(*columns)`, shared among the processes, and in micro-batches."""
+        return splitting.split(work, *columns, micro_batch=self.memory.micro_batch)
+
+    def count(self, kind: str, passes: int) -> None:
+        self.passes[kind] += passes * splitting.counts()
+
+    def all_passes(self) -> dict[str, int]:
+        """Of all processes together."""
+        each = splitting.joined([self.passes])
+        return {kind: sum(one[kind] for one in each) for kind in sorted({*itertools.chain(*each)})}
 
     def pixels(self, images: Sequence[Blob]) -> Tensor:
         """-> uint8 [B, 3, H, W], on the CPU."""
@@ -65,44 +98,90 @@ class Backbone:
 
     def encode_pixels(self, pixels: Tensor) -> Tensor:
         """uint8 [B, 3, H, W] -> float32 [B, D], not normalised."""
-        self.passes["image"] += len(pixels)
-        with self.autocast():
-            features: Tensor = self.model.encode_image(self.normalised(pixels), normalize=False)
-        return features.float()
 
-    def encode_prompts(self, prompts: Sequence[str]) -> Tensor:
-        """-> float32 [P, D], not normalised."""
-        self.passes["text"] += len(prompts)
-        tokens = self._without_padding(self.tokenizer(list(prompts)))
+        def encode(pixels: Tensor) -> Tensor:
+            self.count("image", len(pixels))
+            with self.autocast():
+                return self._image_tower(self.normalised(pixels)).float()
+
+        return self.split(encode, pixels)
+
+    def tokens(self, prompts: Sequence[str]) -> Tensor:
+        return self._without_padding(self.tokenizer(list(prompts)))
+
+    def encode_tokens(self, tokens: Tensor) -> Tensor:
+        """[P, L] -> float32 [P, D], not normalised, in this process alone."""
+        self.count("text", len(tokens))
         with self.autocast():
             features: Tensor = self.model.encode_text(tokens.to(self.device), normalize=False)
         return features.float()
 
+    def encode_prompts(self, prompts: Sequence[str]) -> Tensor:
+        """-> float32 [P, D], not normalised."""
+        return self.split(self.encode_tokens, self.tokens(prompts))
+
     def encode_groups(self, prompts: Sequence[Sequence[str]]) -> list[Tensor]:
-        """Each class's prompts -> its features, [n, D], not normalised."""
+        """Each class's prompts -> its features, [n, D], not normalised. A prompt that comes twice is encoded once."""
         flat = [prompt for group in prompts for prompt in group]
-        step = 8 * self.batch_size
-        batches = track(range(0, len(flat), step), "encode prompts")
-        features = torch.cat([self.encode_prompts(flat[start : start + step]) for start in batches])
-        return list(features.split([len(group) for group in prompts]))
+        distinct = sorted(dict.fromkeys(flat), key=len)  # so that a batch needs little padding
+        step = 128 if self.device.type == "cpu" else 2048
+        batches = track(range(0, len(distinct), step), "encode prompts")
+        features = torch.cat([self.encode_prompts(distinct[start : start + step]) for start in batches])
+        rows = {prompt: row for row, prompt in enumerate(distinct)}
+        return list(features[[rows[prompt] for prompt in flat]].split([len(group) for group in prompts]))
 
     def encode_classes(self, prompts: Sequence[Sequence[str]]) -> Tensor:
         """Each class's prompts -> [C, D]: the unit mean of their unit features."""
         return normalize(torch.stack([normalize(group, dim=1).mean(0) for group in self.encode_groups(prompts)]), dim=1)
 
-    def pixel_batches(self, images: Sequence[Blob], title: str) -> Iterable[Tensor]:
-        """uint8 batches in order, each decoded while the one before is in use."""
-        batches = [images[start : start + self.batch_size] for start in range(0, len(images), self.batch_size)]
+    def over_images(self, work: Callable[..., Rows], images: Sequence[Blob], title: str, *more: Any) -> Iterator[Rows]:
+        """`work(pixels, *more)` for each batch in order. A process decodes only its share, one batch ahead."""
+        step = self.batch_size * splitting.processes()
+        batches = [range(len(images))[start : start + step] for start in range(0, len(images), step)]
+        shares = [[images[batch[row]] for row in splitting.share(len(batch)) or [0]] for batch in batches]
         self._resize  # noqa: B018  (load the model in this thread, which owns the random stream)
-        return track(prefetched(self.pixels, batches), title, len(batches))
+        for pixels, batch in zip(track(prefetched(self.pixels, shares), title, len(shares)), batches, strict=True):
+            columns = [column[batch.start : batch.stop] for column in more]
+            yield splitting.split(lambda _, *own, pixels=pixels: work(pixels, *own), batch, *columns)
 
     @torch.no_grad()
     def encode_images(self, images: Sequence[Blob]) -> Tensor:
         """-> float32 [N, D], not normalised."""
-        return torch.cat([self.encode_pixels(pixels) for pixels in self.pixel_batches(images, "encode images")])
+        return torch.cat(list(self.over_images(self.encode_pixels, images, "encode images")))
+
+    @torch.no_grad()
+    def encode_frozen(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """-> features [B, D], and inner ones [B, taps, width]. For a backbone that no method is attached to."""
+        with blocks.tapped(self._frozen_tower) as means:
+            features = self.encode_pixels(pixels)
+        inner = torch.stack(means, dim=1) if means else features.new_empty(len(features), 0, 0)
+        return features, inner.half().float()  # as they are stored
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self._bfloat16)
+
+    def _load(self) -> Any:
+        return loading.load_model(self._folder, self.image_size)
+
+    def _checkpointed(self, model: Any) -> list[Any]:
+        return [model]
+
+    def _image_tower(self, x: Tensor) -> Tensor:
+        features: Tensor = self.model.encode_image(x, normalize=False)
+        return features
+
+    def _best_batch_size(self) -> int:
+        if self.device.type != "cpu":
+            return _MOST_IMAGES
+        tokens = (self.image_size // (self.info.patch_size or 16)) ** 2 + 1
+        return min(max(_TOKENS_IN_CACHE // tokens, 1), 32)
+
+    @cached_property
+    def _frozen_tower(self) -> Any:
+        self.read_class_token_only()
+        if self._bfloat16:
+            blocks.store_in_bfloat16(self.model.visual)
+        return self.model.visual
 
     def _require_weights(self) -> None:
         for path in self._folder.glob("*.safetensors"):

@@ -7,13 +7,17 @@ import torch
 from accelerate import PartialState
 
 
+def accelerator_state() -> PartialState:
+    return PartialState(cpu=os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true"))
+
+
 def device() -> torch.device:
     """accelerate's choice: CUDA, then MPS, then the CPU. ACCELERATE_USE_CPU=true forces the CPU."""
-    chosen: torch.device = PartialState(cpu=os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true")).device
+    chosen: torch.device = accelerator_state().device
     if chosen.type == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats its results only with this
         torch.use_deterministic_algorithms(True)
-    return chosen
+    return torch.device("cpu") if chosen.type == "cpu" else chosen  # several processes would call it cpu:0
 
 
 def native_precision() -> Literal["float32", "bfloat16"]:

@@ -10,6 +10,7 @@ from keepsight.storage import read_json
 def load_model(folder: Path, image_size: int | None = None) -> Any:
     """The frozen model in evaluation mode. Position embeddings are resized to `image_size`."""
     import open_clip  # takes seconds, which a method on cached features never has to spend
+    from transformers.initialization import no_init_weights
 
     if not (folder / CONFIG_FILE).is_file():
         from keepsight.backbones.plain_vit import PlainVit
@@ -19,13 +20,14 @@ def load_model(folder: Path, image_size: int | None = None) -> Any:
     overrides = {}
     if text.get("hf_model_name") and (folder / "config.json").is_file():
         overrides["text_cfg"] = {**text, "hf_model_name": str(folder), "hf_model_pretrained": False}
-    model = open_clip.create_model(
-        f"local-dir:{folder}",
-        force_custom_text=True,
-        force_image_size=image_size,
-        require_pretrained=True,
-        **overrides,
-    )
+    with no_init_weights():  # drawing weights that are then replaced would take longer than reading them
+        model = open_clip.create_model(
+            f"local-dir:{folder}",
+            force_custom_text=True,
+            force_image_size=image_size,
+            require_pretrained=True,
+            **overrides,
+        )
     return model.eval().requires_grad_(False)
 
 

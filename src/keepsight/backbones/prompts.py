@@ -1,11 +1,10 @@
 """The seams for learned prompts: vectors among a text's words, and extra keys and values in image blocks."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
 from keepsight.backbones.backbone import Backbone
+from keepsight.backbones.blocks import class_token_blocks, run_block
 from keepsight.errors import KeepsightError
 
 
@@ -24,8 +23,9 @@ class PromptedText:
 
     def __call__(self, texts: list[str], prompts: Tensor) -> Tensor:
         """prompts [P, length, width] -> [P, D], not normalised."""
+        tokens = self._backbone.tokens([self._placeholders + text for text in texts])
         with self._table.register_forward_hook(lambda _, tokens, words: words.index_copy(1, self._places, prompts)):
-            return self._backbone.encode_prompts([self._placeholders + text for text in texts])
+            return self._backbone.encode_tokens(tokens)
 
 
 class PromptedImage:
@@ -33,16 +33,14 @@ class PromptedImage:
 
     def __init__(self, backbone: Backbone, depth: int) -> None:
         tower = self._tower = backbone.model.visual
-        blocks: list[Any] = list(getattr(getattr(tower, "transformer", None), "resblocks", ()))
-        plain = blocks and all(type(block).__name__ == "ResidualAttentionBlock" for block in blocks)
-        if not plain or tower.attn_pool is not None or tower.pool_type != "tok":
+        if not (blocks := class_token_blocks(tower)):
             raise KeepsightError("Visual prompts need one of open_clip's own ViTs, with a class token, as in CLIP.")
         self._backbone, self._early, self._late = backbone, blocks[:-depth], blocks[-depth:]
         self.width: int = tower.transformer.width
 
     def early(self, pixels: Tensor) -> Tensor:
         """uint8 [B, 3, H, W] -> tokens [B, N, width]."""
-        self._backbone.passes["image"] += len(pixels)
+        self._backbone.count("image", len(pixels))
         with self._backbone.autocast():
             x: Tensor = self._tower._embeds(self._backbone.normalised(pixels))
             for block in self._early:
@@ -55,14 +53,12 @@ class PromptedImage:
         The outputs at the prompts' places would be thrown away, so prompts enter as keys and values alone.
         """
         images = len(x)
-        self._backbone.passes["prompted"] = self._backbone.passes.get("prompted", 0) + images * len(prompts)
+        self._backbone.count("prompted", images * len(prompts))
         x, prompts = x.repeat_interleave(len(prompts), dim=0), prompts.repeat(images, 1, 1)
         with self._backbone.autocast():
             for block in self._late:
                 context = block.ln_1(torch.cat([prompts, x], dim=1))
                 x = x[:, :1] if class_token_only and block is self._late[-1] else x
-                queries = context[:, prompts.shape[1] :][:, : x.shape[1]]
-                x = x + block.ls_1(block.attn(queries, k_x=context, v_x=context))
-                x = x + block.ls_2(block.mlp(block.ln_2(x)))
+                x = run_block(block, x, context, context[:, prompts.shape[1] :][:, : x.shape[1]])
             x = self._tower.ln_post(x) @ self._tower.proj
         return torch.unflatten(x.float(), 0, (images, -1))

@@ -1,4 +1,4 @@
-"""Every token's frozen embedding for chosen images. They outgrow memory, so each is read when it is needed."""
+"""Several frozen vectors for each chosen image: its tokens, or inner features. They are read as needed."""
 
 from collections.abc import Iterable
 from itertools import islice
@@ -19,11 +19,13 @@ def write(folder: Path, embeddings: Iterable[Array]) -> None:
     """One [N, E] array for each image."""
     images = iter(embeddings)
     files: list[dict[str, object]] = []
+    shape: tuple[int, ...] = ()
     while chunk := [one.astype(STORED_AS) for one in islice(images, IMAGES_PER_FILE)]:
+        shape = chunk[0].shape
         path = folder / f"embeddings-{len(files):06d}.safetensors"
-        write_arrays(path, {"embeddings": np.stack(chunk)})
-        files.append({"file": path.name, "images": len(chunk), "bytes": path.stat().st_size, "each": chunk[0].nbytes})
-    EMBEDDINGS.write(folder / INFO_FILE, {"files": files})
+        size = len(write_arrays(path, {"embeddings": np.stack(chunk)}))
+        files.append({"file": path.name, "images": len(chunk), "bytes": size, "each": chunk[0].nbytes})
+    EMBEDDINGS.write(folder / INFO_FILE, {"files": files, "shape": shape})
 
 
 def blobs(folder: Path) -> list[Blob]:
@@ -37,6 +39,10 @@ def blobs(folder: Path) -> list[Blob]:
     return found
 
 
-def read(blob: Blob, width: int) -> Array:
-    """-> float32 [N, width]."""
-    return np.frombuffer(blob.read(), STORED_AS).reshape(-1, width).astype(np.float32)
+def shape(folder: Path) -> list[int]:
+    return list(EMBEDDINGS.read(folder / INFO_FILE)["shape"])
+
+
+def read(blob: Blob, *shape: int) -> Array:
+    """-> float32."""
+    return np.frombuffer(blob.read(), STORED_AS).reshape(shape).astype(np.float32)

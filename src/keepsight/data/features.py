@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from keepsight.storage import Array, Format, digest, read_arrays, write_arrays
+from keepsight.storage import Array, Format, digest_of, read_arrays, write_arrays
 
 FEATURES = Format("keepsight-features", 1)
 INFO_FILE = "features.json"
@@ -20,8 +20,8 @@ class Features:
 
     def save(self, folder: Path) -> None:
         arrays = {"ids": self.ids, "labels": self.labels, "images": self.images, "texts": self.texts}
-        write_arrays(folder / ARRAYS_FILE, arrays)
-        FEATURES.write(folder / INFO_FILE, {"split": self.split, "digest": digest(folder / ARRAYS_FILE)})
+        content = write_arrays(folder / ARRAYS_FILE, arrays)
+        FEATURES.write(folder / INFO_FILE, {"split": self.split, "digest": digest_of(content)})
 
     @classmethod
     def load(cls, folder: Path) -> "Features":

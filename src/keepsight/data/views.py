@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from keepsight.storage import Array, Format, digest, read_arrays, write_arrays
+from keepsight.storage import Array, Format, digest_of, read_arrays, write_arrays
 
 REQUEST = Format("keepsight-view-request", 1)
 VIEWS = Format("keepsight-views", 1)
@@ -32,8 +32,8 @@ class ViewBank:
     features: Array  # [M, views, D], not normalised
 
     def save(self, folder: Path) -> None:
-        write_arrays(folder / ARRAYS_FILE, {"ids": self.ids, "features": self.features})
-        VIEWS.write(folder / INFO_FILE, {"digest": digest(folder / ARRAYS_FILE)})
+        content = write_arrays(folder / ARRAYS_FILE, {"ids": self.ids, "features": self.features})
+        VIEWS.write(folder / INFO_FILE, {"digest": digest_of(content)})
 
     @classmethod
     def load(cls, folder: Path) -> "ViewBank":

@@ -1,6 +1,6 @@
 """What a method is given: images, class names and a task."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -10,22 +10,34 @@ from keepsight.backbones.backbone import Backbone
 from keepsight.data.images import Blob
 
 
+def _no_inner(blobs: Sequence[Blob]) -> Tensor:
+    return torch.empty(len(blobs), 0, 0)
+
+
 @dataclass(frozen=True)
 class Images:
     """Images without their labels, and without the name of their task or dataset."""
 
     blobs: Sequence[Blob]
     frozen: Tensor  # [N, D]: the untouched image tower's features, not normalised
+    read_inner: Callable[[Sequence[Blob]], Tensor] = _no_inner
 
     def __len__(self) -> int:
         return len(self.blobs)
 
     def __getitem__(self, positions: Tensor) -> "Images":
-        return Images([self.blobs[position] for position in positions.tolist()], self.frozen[positions])
+        blobs = [self.blobs[position] for position in positions.tolist()]
+        return Images(blobs, self.frozen[positions], self.read_inner)
+
+    def inner(self) -> Tensor:
+        """-> [N, taps, width], on the CPU: the untouched tower's mean token at several depths. Only a ViT has taps."""
+        return self.read_inner(self.blobs)
 
     @staticmethod
     def join(parts: Sequence["Images"]) -> "Images":
-        return Images([blob for part in parts for blob in part.blobs], torch.cat([part.frozen for part in parts]))
+        """For parts that come from one reader."""
+        blobs = [blob for part in parts for blob in part.blobs]
+        return Images(blobs, torch.cat([part.frozen for part in parts]), parts[0].read_inner)
 
 
 @dataclass(frozen=True)

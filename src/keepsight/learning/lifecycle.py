@@ -20,7 +20,7 @@ from keepsight.learning import configuration
 from keepsight.learning.checkpoint import STATE_FILE, Checkpoint
 from keepsight.learning.method import Learner
 from keepsight.learning.trainer import Trainer
-from keepsight.storage import damaged, digest
+from keepsight.storage import damaged, digest, write_bytes
 
 
 def describe(
@@ -88,14 +88,14 @@ def learn_task(method: Learner, task: Any, seen: Sequence[str], layout: Layout, 
     state = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in method.state().items()}
     if not all(tensor.isfinite().all() for tensor in state.values()):
         raise KeepsightError(f"The weights are no longer finite after {title}. Lower the learning rate.")
-    out.mkdir(parents=True, exist_ok=True)
-    stored_bytes = (out / STATE_FILE).write_bytes(safetensors.torch.save(state))
+    write_bytes(out / STATE_FILE, content := safetensors.torch.save(state))
+    passes = method.backbone.all_passes()
     training = {
         "steps": sum(len(losses) for losses in trainer.losses.values()),
-        "image_passes": method.backbone.passes["image"],
-        "text_passes": method.backbone.passes["text"],
+        "image_passes": passes["image"],
+        "text_passes": passes["text"],
         "trainable_parameters": trainer.trainable_parameters,
-        "stored_bytes": stored_bytes,
+        "stored_bytes": len(content),
         "losses": trainer.losses,
         **({"log": trainer.log} if trainer.log else {}),
     }

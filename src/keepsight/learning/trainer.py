@@ -15,6 +15,7 @@ from keepsight.backbones.backbone import prefetched
 from keepsight.backbones.device import device
 from keepsight.errors import KeepsightError
 from keepsight.progress import track
+from keepsight.scaling.splitting import average_gradients, processes, summed
 
 Schedule = Callable[[int, int], float]  # (step, all steps) -> a factor on every learning rate
 # A loss may yield the terms of a sum. Each is differentiated at once, so memory holds one term's graph.
@@ -83,7 +84,7 @@ class Trainer:
         optimizer: torch.optim.Optimizer,
         after_epoch: Callable[[], None] | None = None,
     ) -> None:
-        """Minimise `loss(*batch)`. Only the optimizer's parameters get gradients."""
+        """Minimise `loss(*batch)`. Only the optimizer's parameters get gradients, as the mean over processes."""
         steps = phase.epochs * math.ceil(len(examples) / phase.batch_size)
         # A stream of its own, so that the order of examples does not depend on what `loss` draws.
         shuffler = torch.Generator().manual_seed(int(torch.randint(2**62, ())))
@@ -100,11 +101,12 @@ class Trainer:
             for step, batch in enumerate(batches):
                 for group, rate in zip(optimizer.param_groups, rates, strict=True):
                     group["lr"] = rate * phase.schedule(step, steps)
-                terms, total = loss(*send_to_device(batch, self.accelerator.device)), 0.0
+                terms, total = loss(*send_to_device(batch, device())), 0.0
                 for term in [terms] if isinstance(terms, Tensor) else terms:
                     self.accelerator.backward(term)
                     total += term.item()
-                self._record(phase, total)
+                average_gradients(parameters)
+                self._record(phase, summed(torch.tensor(total, dtype=torch.float32)).item() / processes())
                 optimizer.step()
                 optimizer.zero_grad()
                 self._trained.update(parameters)
@@ -114,8 +116,12 @@ class Trainer:
     def gradients(self, parameters: list[Tensor], loss: Callable[..., Tensor], batch: Sequence[Tensor]) -> list[Tensor]:
         """The gradients of `loss(*batch)`, with no step taken."""
         with self._training(parameters):
-            value = loss(*send_to_device(batch, self.accelerator.device))
-            return list(torch.autograd.grad(value, parameters, materialize_grads=True))
+            loss(*send_to_device(batch, device())).backward()
+            average_gradients(parameters)
+        found = [torch.zeros_like(one) if one.grad is None else one.grad for one in parameters]
+        for parameter in parameters:
+            parameter.grad = None
+        return found
 
     def _record(self, phase: Phase, loss: float) -> None:
         if not math.isfinite(loss):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import gin
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from keepsight.backbones.backbone import Backbone
-from keepsight.learning.inputs import PixelExamples, Task
+from keepsight.learning.inputs import Classes, PixelExamples, Task
 from keepsight.learning.trainer import Trainer
 from keepsight.methods.experts import Experts, Mixture, RouterLog, adapt
 from keepsight.methods.tuning import Fraction, TowerTuning
@@ -109,6 +110,7 @@ class DfaMoe(TowerTuning):
 
     def attach(self, backbone: Backbone) -> None:
         super().attach(backbone)
+        backbone.read_class_token_only()
         self.image = self.learned.image = adapt(backbone.model.visual, self.adapter)
         self.text = self.learned.text = adapt(backbone.model.text, self.adapter)
         self.queue = self.learned.queue = FeatureQueue(self.moco_queue_size, backbone.info.embed_dim)
@@ -141,22 +143,24 @@ class DfaMoe(TowerTuning):
         trainer.fit(self.phase("stage A", self.epochs_a), examples, loss, optimizer)
 
     def stage_b(self, task: Task, examples: PixelExamples, trainer: Trainer) -> None:
-        """Train the plasticity experts and both routers, on L_CE + lambda L_con."""
-
-        def loss(pixels: Tensor, labels: Tensor) -> Tensor:
-            images, texts = self.encode(pixels, task.new)
-            total = self.classification_loss(images, texts, labels)
-            if self.contrastive_term:
-                total = total + self.lambda_b_con * self.alignment_loss(images, texts, labels, self.tau_b_con)
-            return total
-
+        """Train the plasticity experts and both routers."""
         groups = [
             _group(self.image, "experts", self.lr_e2),
             _group(self.text, "experts", self.text_lr_e2),
             _group(self.learned, "router", self.lr_e2_router),
             _group(self.learned, "outer_router", self.lr_top_router),
         ]
-        trainer.fit(self.phase("stage B", self.epochs_b), examples, loss, self.adamw(groups))
+        trainer.fit(
+            self.phase("stage B", self.epochs_b), examples, partial(self.stage_b_loss, task.new), self.adamw(groups)
+        )
+
+    def stage_b_loss(self, classes: Classes, pixels: Tensor, labels: Tensor) -> Tensor:
+        """L_CE + lambda L_con."""
+        images, texts = self.encode(pixels, classes)
+        total = self.classification_loss(images, texts, labels)
+        if self.contrastive_term:
+            total = total + self.lambda_b_con * self.alignment_loss(images, texts, labels, self.tau_b_con)
+        return total
 
     def alignment_loss(self, images: Tensor, texts: Tensor, labels: Tensor, tau: float) -> Tensor:
         """L_con, where an image's text is the prompt of its class. images [B, D], texts [C, D]."""

@@ -13,6 +13,7 @@ from keepsight.learning.inputs import PixelExamples, Task
 from keepsight.learning.trainer import Trainer
 from keepsight.methods.weights import WeightTuning
 from keepsight.progress import track
+from keepsight.scaling.splitting import own_rows, own_stream, summed
 
 
 def penalty(weights: Sequence[Tensor], anchors: Sequence[Tensor], fisher: Sequence[Tensor]) -> Tensor:
@@ -46,7 +47,12 @@ class Ewc(WeightTuning):
             trainer, examples, lambda *batch: task_loss(*batch) + self.strength * penalty(self.weights, anchors, fisher)
         )
         chosen = torch.randperm(len(examples))[: self.fisher_images]
-        for position in track(chosen.split(1), "Fisher information", unit="image"):
-            gradients = trainer.gradients(self.weights, task_loss, examples[position])
-            for total, gradient in zip(fisher, gradients, strict=True):
-                total.addcmul_(gradient, gradient, value=1 / len(chosen))
+        seed, squares = int(torch.randint(2**31, ())), [torch.zeros_like(weight) for weight in self.weights]
+        with own_rows(len(chosen)) as rows:
+            for position in track(chosen[rows].tolist(), "Fisher information", unit="image"):
+                with own_stream(seed + position):
+                    gradients = trainer.gradients(self.weights, task_loss, examples[torch.tensor([position])])
+                for total, gradient in zip(squares, gradients, strict=True):
+                    total.addcmul_(gradient, gradient)
+        for total, new in zip(fisher, squares, strict=True):
+            total += summed(new) / len(chosen)

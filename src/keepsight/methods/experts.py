@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import dropout, relu, softplus
 
 from keepsight.backbones.seams import feed_forwards
+from keepsight.scaling.splitting import counts, drawn, joined
 
 SCALE = 0.1
 NOISE_FLOOR = 0.01
@@ -31,8 +32,9 @@ class Experts(nn.Module):
         """h [B, N, d], gates [B, count] -> sum of g_i E_i(h), [B, N, d]."""
         gates = self.scale * gates
         hidden = relu(h @ self.down.flatten(1) + self.down_bias.flatten())
-        hidden = dropout(hidden, self.dropout, self.training).unflatten(-1, self.down_bias.shape)
-        gated = (hidden * gates[:, None, :, None]).flatten(2)
+        if self.training and self.dropout:
+            hidden = hidden * drawn(lambda like: dropout(torch.ones_like(like), self.dropout), hidden)
+        gated = (hidden.unflatten(-1, self.down_bias.shape) * gates[:, None, :, None]).flatten(2)
         output: Tensor = gated @ self.up.flatten(0, 1) + (gates @ self.up_bias)[:, None]
         return output
 
@@ -50,7 +52,7 @@ class NoisyTopK(nn.Module):
         """[B, d] -> [B, count], with rows that sum to 1."""
         logits = (token @ self.gate).float()
         if self.training:
-            logits = logits + torch.randn_like(logits) * (softplus(token @ self.noise) + NOISE_FLOOR)
+            logits = logits + drawn(torch.randn_like, logits) * (softplus(token @ self.noise) + NOISE_FLOOR)
         top, chosen = logits.topk(self.k, dim=1)
         return torch.zeros_like(logits).scatter(1, chosen, top.softmax(1))
 
@@ -85,12 +87,17 @@ class RouterLog:
 
     def take(self) -> dict[str, list[float]]:
         """By expert, its mean weight in each block. The log then starts anew."""
-        means = {name: (total / self._images).tolist() for name, total in self._sums.items()}
+        logs = [
+            log for log in joined([({name: one.cpu() for name, one in self._sums.items()}, self._images)]) if log[1]
+        ]
+        images = sum(count for _, count in logs)
+        totals = {name: torch.stack([sums[name] for sums, _ in logs]).sum(0) for name in (logs[0][0] if logs else ())}
+        means = {name: (total / images).tolist() for name, total in totals.items()}
         self._sums, self._images = {}, 0
         return means
 
     def _add(self, block: int, adapter: Any, inputs: tuple[Tensor, ...]) -> None:
-        if not adapter.training:
+        if not adapter.training and counts():
             token = inputs[0][:, 0]
             self._images += len(token) * (block == 0)
             for name, weights in adapter.weights(token).items():

@@ -33,6 +33,7 @@ class WeightTuning(SequentialTuning):
 
     def attach(self, backbone: Backbone) -> None:
         super().attach(backbone)
+        backbone.read_class_token_only()
         self.learned.image = self._trainable(backbone.model.visual)
         self.learned.text = self._trainable(backbone.model.text)
 

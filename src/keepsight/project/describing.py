@@ -49,8 +49,8 @@ def describe(layout: Layout, params: Params, request: Request) -> None:
         prompts = [PROMPT.replace("{}", name) for name, _ in chosen]
         texts: list[str] = []
         with torch.no_grad():
-            for pixels in captioner.pixel_batches([blob for _, blob in chosen], "describe"):
-                tokens = captioner.align(captioner.encode_pixels(pixels))
+            for embeddings in captioner.over_images(captioner.encode_pixels, [blob for _, blob in chosen], "describe"):
+                tokens = captioner.align(embeddings)
                 texts += captioner.generate(
                     tokens, prompts[len(texts) :][: len(tokens)], captioner.decoding.caption_tokens
                 )

@@ -7,7 +7,7 @@ import yaml
 from keepsight.data.catalogue import Catalogue
 from keepsight.errors import unknown
 from keepsight.layout import Layout
-from keepsight.params import Params, chain
+from keepsight.params import RESOURCES, Params, chain
 
 
 def read_presets(layout: Layout) -> dict[str, dict[str, Any]]:
@@ -16,12 +16,14 @@ def read_presets(layout: Layout) -> dict[str, dict[str, Any]]:
 
 
 def preset_values(layout: Layout, name: str) -> dict[str, Any]:
-    """Every param but the machine's precision, and the backbone only if the preset names one."""
+    """Every param but the machine's precision and resources, and the backbone only if the preset names one."""
     presets, catalogue = read_presets(layout), Catalogue(layout.pipeline)
     preset = presets.get(name.lower()) or presets.get(catalogue.canonical(name))
     if preset is None:
         raise unknown("preset", name, presets)
-    values = {key: value for key, value in defaults().items() if key not in ("backbone", "precision")} | preset
+    values = {
+        key: value for key, value in defaults().items() if key not in ("backbone", "precision", *RESOURCES)
+    } | preset
     values["tasks"] = chain(preset["tasks"])
     if "upstream" not in preset:
         values["upstream"] = [other for other in catalogue.pool(values["pool"]) if other != values["downstream"]]

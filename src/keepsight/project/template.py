@@ -20,15 +20,15 @@ TEMPLATE = (
 RECORD = ".keepsight-release.zip"
 FIRST_COMMIT = "Start a Keepsight"  # how the message of a project's first commit begins
 PACKAGE = Path(keepsight.__file__).parent
+HOME = PACKAGE / "_template" if (PACKAGE / "_template").is_dir() else PACKAGE.parents[1]  # a wheel, or a clone
 _LEFT_OUT = {"__pycache__", "_template", ".DS_Store"}
 
 Files = Mapping[str, bytes]  # by path within a project
 
 
 def installed() -> Files:
-    home = PACKAGE / "_template" if (PACKAGE / "_template").is_dir() else PACKAGE.parents[1]  # a wheel, or a clone
     files = {}
-    for name, top in {"src/keepsight": PACKAGE, **{name: home / name for name in TEMPLATE}}.items():
+    for name, top in {"src/keepsight": PACKAGE, **{name: HOME / name for name in TEMPLATE}}.items():
         for path in sorted([top, *top.rglob("*")]):
             if path.is_file() and not _LEFT_OUT & set(path.relative_to(top).parts):
                 files[Path(name, path.relative_to(top)).as_posix()] = path.read_bytes()

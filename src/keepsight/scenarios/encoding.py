@@ -1,28 +1,36 @@
 """The only passes of frozen image and text towers over a dataset."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from keepsight.backbones.backbone import Backbone
+from keepsight.data import embeddings
 from keepsight.data.features import Features
 from keepsight.data.sampling import Selection
 from keepsight.data.shards import Shards
 from keepsight.learning.inputs import fill
-from keepsight.storage import write_json
+from keepsight.storage import Array, write_json
 
 
 @torch.no_grad()
 def features(backbone: Backbone, shards: Shards, chosen: Selection, out: Path) -> Features:
     prompts = fill(shards.card.templates, shards.card.classes)
     texts = backbone.encode_classes(prompts) if backbone.info.has_text else torch.empty(len(prompts), 0)
-    result = Features(
-        split=chosen.split,
-        ids=chosen.ids,
-        labels=shards.labels(chosen.split)[chosen.ids],
-        images=backbone.encode_images(shards.blobs(chosen.split, chosen.ids)).cpu().numpy(),
-        texts=texts.cpu().numpy(),
-    )
+    images = np.empty((len(chosen.ids), backbone.info.embed_dim), np.float32)
+
+    def inner_features() -> Iterator[Array]:
+        """They are several times as large as the final ones, so they go to disk as they come."""
+        done = 0
+        batches = backbone.over_images(backbone.encode_frozen, shards.blobs(chosen.split, chosen.ids), "encode images")
+        for final, inner in batches:
+            images[done : (done := done + len(final))] = final.cpu().numpy()
+            yield from inner.cpu().numpy()
+
+    embeddings.write(out, inner_features())
+    result = Features(chosen.split, chosen.ids, shards.labels(chosen.split)[chosen.ids], images, texts.cpu().numpy())
     result.save(out)
     return result
 

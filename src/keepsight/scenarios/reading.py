@@ -9,7 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from keepsight.data import embeddings
 from keepsight.data.features import Features
+from keepsight.data.images import Blob
 from keepsight.data.shards import Shards
 from keepsight.data.views import ViewBank
 from keepsight.layout import Layout
@@ -32,7 +34,9 @@ class Reader:
     def __init__(self, layout: Layout, folder: Callable[[str], Path], device: torch.device) -> None:
         self._shards = cache(lambda name: Shards(layout.shards(name)))
         self._features = cache(lambda name: Features.load(folder(name)))
-        self._layout, self._device = layout, device
+        self._layout, self._device, self._folder = layout, device, folder
+        self._stored_inner = cache(self._find_inner)
+        self._datasets: dict[Path, str] = {}  # by the folder of its shards
 
     def classes(self, parts: Sequence[Part]) -> Classes:
         return Classes.join([self._classes(part) for part in parts])
@@ -45,8 +49,7 @@ class Reader:
             first = sum(len(earlier.labels) for earlier in parts[:position])
             relabel = {label: first + place for place, label in enumerate(part.labels)}
             rows = np.flatnonzero(np.isin(features.labels, part.labels))
-            blobs = self._shards(part.dataset).blobs(features.split, features.ids[rows])
-            images.append(Images(blobs, torch.tensor(features.images[rows], device=self._device)))
+            images.append(self._images(part.dataset, rows))
             labels += [relabel[label] for label in features.labels[rows].tolist()]
             ids += features.ids[rows].tolist()
             positions += [position] * len(rows)
@@ -54,9 +57,9 @@ class Reader:
 
     def everything(self, dataset: str) -> tuple[Images, Array, Array]:
         """All chosen images of a dataset, their ids [N], and the classes that each shows, bool [N, C]."""
-        features, shards = self._features(dataset), self._shards(dataset)
-        images = Images(shards.blobs(features.split, features.ids), torch.tensor(features.images, device=self._device))
-        return images, features.ids, shards.presence(features.split, features.ids)
+        features = self._features(dataset)
+        shown = self._shards(dataset).presence(features.split, features.ids)
+        return self._images(dataset, np.arange(len(features.ids))), features.ids, shown
 
     def views(self, parts: Sequence[Part], chosen: Labelled) -> tuple[Tensor, Tensor]:
         """The views of the chosen images, [M, views, D], and each image's row among them, or -1."""
@@ -68,6 +71,21 @@ class Reader:
             rows[have] = sum(map(len, found)) + np.arange(len(have))
             found.append(bank.features[np.searchsorted(bank.ids, chosen.ids[have])])
         return torch.tensor(np.concatenate(found), device=self._device), torch.from_numpy(rows)
+
+    def _images(self, dataset: str, rows: Array) -> Images:
+        features = self._features(dataset)
+        self._datasets[self._layout.shards(dataset)] = dataset
+        blobs = self._shards(dataset).blobs(features.split, features.ids[rows])
+        return Images(blobs, torch.from_numpy(features.images[rows]).to(self._device), self._read_inner)
+
+    def _read_inner(self, images: Sequence[Blob]) -> Tensor:
+        found = [(self._stored_inner(self._datasets[image.path.parent]), image) for image in images]
+        return torch.from_numpy(np.stack([embeddings.read(stored[image], *shape) for (stored, shape), image in found]))
+
+    def _find_inner(self, dataset: str) -> tuple[dict[Blob, Blob], list[int]]:
+        features, folder = self._features(dataset), self._folder(dataset)
+        images = self._shards(dataset).blobs(features.split, features.ids)
+        return dict(zip(images, embeddings.blobs(folder), strict=True)), embeddings.shape(folder)
 
     def _classes(self, part: Part) -> Classes:
         prompts = fill(self._shards(part.dataset).card.templates, part.names)

@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     from keepsight.backbones.backbone import Backbone
 
 
+def is_wanted(layout: Layout) -> bool:
+    return bool(ViewRequest.load(layout.view_request).views)
+
+
 def write(layout: Layout, dataset: str, load_backbone: Callable[[], "Backbone"], seed: int) -> None:
     request = ViewRequest.load(layout.view_request)
     bank = ViewBank(np.zeros(0, np.int64), np.zeros((0, 0, 0), np.float32))
@@ -27,14 +31,20 @@ def _encode(layout: Layout, dataset: str, request: ViewRequest, backbone: "Backb
     import torch  # only here: most methods ask for nothing, and the stage is then over in a moment
 
     from keepsight.learning.augmentation import augment
+    from keepsight.scaling.splitting import own_stream
 
     frozen = Features.load(layout.features(dataset))
     ids = frozen.ids[ranks(frozen.labels, seed) < (request.images_per_class or len(frozen.ids))]
-    batches = backbone.pixel_batches(Shards(layout.shards(dataset)).blobs(frozen.split, ids), "encode views")
-    torch.manual_seed(seed)
-    with torch.no_grad():
-        features = [
-            torch.stack([backbone.encode_pixels(augment(pixels, steps)) for steps in request.views], dim=1).cpu()
-            for pixels in batches
-        ]
-    return ViewBank(ids, torch.cat(features).numpy())
+
+    def changed(image: torch.Tensor, number: int) -> torch.Tensor:
+        """[3, H, W] -> [views, 3, H, W], whatever batch the image is in."""
+        with own_stream(int(np.random.SeedSequence([seed, number]).generate_state(1)[0])):
+            return torch.cat([augment(image[None], steps) for steps in request.views])
+
+    def encode(pixels: torch.Tensor, numbers: list[int]) -> torch.Tensor:
+        views = torch.stack(list(map(changed, pixels, numbers)), dim=1)
+        return torch.stack([backbone.encode_frozen(view)[0] for view in views], dim=1)
+
+    images = Shards(layout.shards(dataset)).blobs(frozen.split, ids)
+    batches = backbone.over_images(encode, images, "encode views", ids.tolist())
+    return ViewBank(ids, np.concatenate([batch.cpu().numpy() for batch in batches]))

@@ -105,7 +105,16 @@ class _Unencoded(Images):
     def __init__(self, blobs: Sequence[Blob], untouched: Backbone) -> None:
         vars(self).update(blobs=blobs, untouched=untouched)
 
-    @cached_property
+    @property
     def frozen(self) -> Tensor:
-        features: Tensor = vars(self)["untouched"].encode_images(self.blobs)
-        return features
+        return self._encoded[0]
+
+    def read_inner(self, blobs: Sequence[Blob]) -> Tensor:
+        rows = {blob: row for row, blob in enumerate(self.blobs)}
+        return self._encoded[1][[rows[blob] for blob in blobs]].cpu()
+
+    @cached_property
+    def _encoded(self) -> list[Tensor]:
+        untouched: Backbone = vars(self)["untouched"]
+        batches = untouched.over_images(untouched.encode_frozen, self.blobs, "encode images")
+        return [torch.cat(parts) for parts in zip(*batches, strict=True)]

@@ -17,23 +17,11 @@ MAX_TEXT_TOKENS = 128  # a longer question or training text is cut
 
 
 class Captioner(Backbone):
-    """It shares image decoding, the device and the precision with `Backbone`. Its image batches are small."""
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.batch_size //= 4
-        self.decoding = Decoding.load(self._folder)
+    """A `Backbone` whose image tower gives every token's embedding, [B, N, E]."""
 
     @cached_property
-    def model(self) -> Any:
-        import transformers
-
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        self._require_weights()
-        with torch.random.fork_rng(devices=[]):
-            model: Any = transformers.AutoModelForImageTextToText.from_pretrained(self._folder, dtype=torch.float32)
-        return model.eval().requires_grad_(False).to(self.device)
+    def decoding(self) -> Decoding:
+        return Decoding.load(self._folder)
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -43,17 +31,7 @@ class Captioner(Backbone):
 
     @cached_property
     def parts(self) -> Parts:
-        config = self.model.config
-        return FAMILIES[config.model_type](
-            self.model, self.tokenizer, self.image_size // config.vision_config.patch_size
-        )
-
-    def encode_pixels(self, pixels: Tensor) -> Tensor:
-        """uint8 [B, 3, H, W] -> every token's embedding, [B, N, E]."""
-        self.passes["image"] += len(pixels)
-        with self.autocast():
-            embeddings: Tensor = self.parts.encode(self.normalised(pixels)).last_hidden_state
-        return embeddings.float()
+        return self._parts(self.model)
 
     def align(self, embeddings: Tensor) -> Tensor:
         """[B, N, E] -> the pretrained model's tokens for its language model, [B, n, d]."""
@@ -68,7 +46,7 @@ class Captioner(Backbone):
         targets = [torch.cat([self._tokens(" " + self._plain(text)), self._ending]) for text in texts]
         starts = self._starts(images, [self.decoding.prompt(question) for question in questions])
         rows = [torch.cat([start, self._embed(target[:-1])]) for start, target in zip(starts, targets, strict=True)]
-        self.passes["text"] += len(rows)
+        self.count("text", len(rows))
         with self.autocast():  # the padding comes last, where a causal model needs no mask for it
             hidden = self.parts.decoder(inputs_embeds=pad_sequence(rows, True), use_cache=False).last_hidden_state
             wanted = [one[len(start) - 1 : len(row)] for one, start, row in zip(hidden, starts, rows, strict=True)]
@@ -79,7 +57,7 @@ class Captioner(Backbone):
         """images [B, n, d] -> a response to each prompt, of lengths[0] to lengths[1] tokens."""
         starts = self._starts(images, prompts)
         mask = [torch.ones(len(start), dtype=torch.long, device=self.device) for start in starts]
-        self.passes["text"] += len(starts)
+        self.count("text", len(starts))
         with self.autocast():
             tokens = self.parts.language.generate(
                 inputs_embeds=pad_sequence(starts, True, padding_side="left"),
@@ -92,6 +70,30 @@ class Captioner(Backbone):
                 pad_token_id=int(self._ending),
             )
         return [" ".join(text.split()) for text in self.tokenizer.batch_decode(tokens, skip_special_tokens=True)]
+
+    def _load(self) -> Any:
+        import transformers
+
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        model: Any = transformers.AutoModelForImageTextToText.from_pretrained(self._folder, dtype=torch.float32)
+        return model.eval().requires_grad_(False)
+
+    def _checkpointed(self, model: Any) -> list[Any]:
+        """Not the alignment module: its adapters are in place only during the forward pass."""
+        parts = self._parts(model)
+        return [parts.encoder, parts.decoder]
+
+    def _parts(self, model: Any) -> Parts:
+        patches_a_side = self.image_size // model.config.vision_config.patch_size
+        return FAMILIES[model.config.model_type](model, self.tokenizer, patches_a_side)
+
+    def _image_tower(self, x: Tensor) -> Tensor:
+        embeddings: Tensor = self.parts.encode(x).last_hidden_state
+        return embeddings
+
+    def _best_batch_size(self) -> int:
+        return 8 if self.device.type == "cpu" else 64
 
     def _starts(self, images: Tensor, prompts: Sequence[str]) -> list[Tensor]:
         """Each prompt with its image, as the language model's input, [length, d]."""

@@ -11,6 +11,7 @@ from keepsight.backbones.generative.captioner import Captioner
 from keepsight.data import embeddings
 from keepsight.data.images import Blob
 from keepsight.progress import track
+from keepsight.scaling.splitting import joined, own_rows
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +26,7 @@ class Item:
 
 def frozen_embeddings(captioner: Captioner, items: Sequence[Item]) -> Tensor:
     """-> [B, N, E], at the precision of the stored ones also where they have to be computed."""
-    stored = [embeddings.read(item.embedding, captioner.info.embed_dim) for item in items if item.embedding]
+    stored = [embeddings.read(item.embedding, -1, captioner.info.embed_dim) for item in items if item.embedding]
     if len(stored) == len(items):
         return torch.from_numpy(np.stack(stored)).to(captioner.device)
     with torch.no_grad():
@@ -35,10 +36,11 @@ def frozen_embeddings(captioner: Captioner, items: Sequence[Item]) -> Tensor:
 @torch.no_grad()
 def respond(captioner: Captioner, tokens: Callable[[Sequence[Item]], Tensor], items: Sequence[Item]) -> list[str]:
     """A text for each item, in batches. `tokens` gives the images as the language model's input, [B, n, d]."""
-    decoding, size = captioner.decoding, 4 * captioner.batch_size
+    decoding, size = captioner.decoding, captioner.memory.micro_batch or 4 * captioner.batch_size
     texts = []
-    for start in track(range(0, len(items), size), "generate"):
-        batch = items[start : start + size]
-        lengths = decoding.answer_tokens if batch[0].question else decoding.caption_tokens
-        texts += captioner.generate(tokens(batch), [decoding.prompt(item.question) for item in batch], lengths)
-    return texts
+    with own_rows(len(items)) as rows:
+        for start in track(range(0, len(items[rows]), size), "generate"):
+            batch = items[rows][start : start + size]
+            lengths = decoding.answer_tokens if batch[0].question else decoding.caption_tokens
+            texts += captioner.generate(tokens(batch), [decoding.prompt(item.question) for item in batch], lengths)
+    return joined(texts)

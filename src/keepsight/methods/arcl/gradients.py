@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from keepsight.backbones.attention import Inside
+from keepsight.scaling.splitting import processes, summed
 
 RATIO_LIMIT = 10.0
 
@@ -27,7 +28,7 @@ def step_ratio(masked: Tensor, true: Tensor) -> Tensor:
 def scale_steps(optimizer: torch.optim.Optimizer, masked: dict[Tensor, Tensor]) -> None:
     """Let the optimizer see the true gradients, and multiply each step that it takes by g' / g.
 
-    `masked` holds g' for the weights to scale. Each backward pass fills it, and each step empties it.
+    `masked` holds this process's g' for the weights to scale. Backward passes add to it, and each step empties it.
     """
     before: dict[Tensor, Tensor] = {}
 
@@ -39,7 +40,7 @@ def scale_steps(optimizer: torch.optim.Optimizer, masked: dict[Tensor, Tensor]) 
         while before:
             weight, start = before.popitem()
             assert weight.grad is not None
-            weight.copy_(start.lerp(weight, step_ratio(masked.pop(weight), weight.grad)))
+            weight.copy_(start.lerp(weight, step_ratio(summed(masked.pop(weight)) / processes(), weight.grad)))
 
     optimizer.register_step_pre_hook(remember)
     optimizer.register_step_post_hook(scale)

@@ -71,8 +71,12 @@ class Arcl(HeadMethod):
             m = self.token_mask()[layer]
             mask = m[:, None] if self.mask_axis == "rows" else m[None, :]
             detached, weight = Inside(*(part.detach() for part in inside)), self.learned.qkv[layer]
-            # The hook returns None, so the signal to earlier blocks stays unmasked.
-            inside.f.register_hook(lambda g: self.masked_gradients.update({weight: masked_gradient(detached, g, mask)}))
+
+            def add(grad_f: Tensor) -> None:  # it returns None, so the signal to earlier blocks stays unmasked
+                earlier = self.masked_gradients.get(weight, 0)
+                self.masked_gradients[weight] = earlier + masked_gradient(detached, grad_f, mask)
+
+            inside.f.register_hook(add)
 
     def token_mask(self) -> Tensor:
         """m, [L, 1 + P]: the mean mask over all earlier images, with the class token always protected."""
@@ -81,11 +85,10 @@ class Arcl(HeadMethod):
     def learn(self, task: Task, trainer: Trainer) -> None:
         self.learned.task_heads = torch.cat([self.learned.task_heads, self.tune(task, trainer)])
         features = []
-        for pixels in self.backbone.pixel_batches(task.images.blobs, "masks and class statistics"):
-            batch, attention = self.watch(pixels)
+        for batch, chosen in self.backbone.over_images(self.look, task.images.blobs, "masks and class statistics"):
             features.append(batch)
             if self.mask:
-                self.add_masks(masks.class_token_maps(attention, self.attention_map))
+                self.add_masks(chosen)
         self.learned.head = self.learned.task_heads
         if self.refine:
             self.gaussians.add(task.by_class(torch.cat(features)))
@@ -108,11 +111,17 @@ class Arcl(HeadMethod):
         trainer.fit(phase, PixelExamples(self.backbone, task.images, task.labels - task.first), loss, optimizer)
         return head
 
-    def add_masks(self, maps: Tensor) -> None:
-        """maps [B, L, P]. The sums are never reset, so they cover all tasks so far."""
-        chosen = masks.protect(masks.THRESHOLDS[self.threshold](maps), self.region)
-        self.learned.mask_sum = self.learned.mask_sum + chosen.sum(0)
-        self.learned.mask_count += len(maps)
+    def look(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """-> features [B, D], and each image's masks [B, L, P]."""
+        features, attention = self.watch(pixels)
+        maps = masks.class_token_maps(attention, self.attention_map)
+        return features, masks.THRESHOLDS[self.threshold](maps) if self.mask else maps
+
+    def add_masks(self, chosen: Tensor) -> None:
+        """[B, L, P]. The sums are never reset, so they cover all tasks so far."""
+        # One image at a time, so that what is drawn for it does not depend on the batch.
+        self.learned.mask_sum = self.learned.mask_sum + sum(masks.protect(one, self.region) for one in chosen)
+        self.learned.mask_count += len(chosen)
 
     def refined_head(self, trainer: Trainer) -> Tensor:
         """A copy of all task heads, trained together on features drawn anew in every epoch."""
@@ -144,5 +153,7 @@ class Arcl(HeadMethod):
         return self.logits(self.backbone.encode_images(images.blobs), self.learned.head)
 
     def attention(self, images: Images) -> Tensor:
-        batches = self.backbone.pixel_batches(images.blobs, "attention maps")
-        return torch.cat([masks.class_token_maps(self.watch(pixels)[1], "layerwise") for pixels in batches])
+        def maps(pixels: Tensor) -> Tensor:
+            return masks.class_token_maps(self.watch(pixels)[1], "layerwise")
+
+        return torch.cat(list(self.backbone.over_images(maps, images.blobs, "attention maps")))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import gin
@@ -54,10 +55,11 @@ class LwfAdapter(AdapterTuning):
             return super().learn(task, trainer)
         teacher = self.teacher()
 
-        def loss(embeddings: Tensor, items: Sequence[Item]) -> Tensor:
+        def losses(embeddings: Tensor, items: Sequence[Item]) -> Tensor:
             with torch.no_grad():
                 before, _ = self.logits(self.align(embeddings, teacher), items)
             logits, targets = self.logits(self.align(embeddings), items)
-            return cross_entropy(logits, targets) + self.strength * distillation_loss(logits, before, self.temperature)
+            kept = distillation_loss(logits, before, self.temperature)
+            return cross_entropy(logits, targets, reduction="none") + self.strength * kept
 
-        return self.tune(task, trainer, loss)
+        return self.tune(task, trainer, partial(self.mean_over_tokens, losses))

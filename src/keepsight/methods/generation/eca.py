@@ -17,7 +17,7 @@ from keepsight.methods.generation.aligner import Aligner, MixtureOfQuery
 from keepsight.methods.generation.dictionary import Dictionary
 from keepsight.methods.generation.encoder import make_tunable
 from keepsight.methods.generation.tuning import AdapterTuning
-from keepsight.progress import track
+from keepsight.progress import say, track
 
 
 def conflict(old_gradient: Tensor, old_fisher: Tensor, new_gradient: Tensor) -> float:
@@ -92,7 +92,7 @@ class Eca(AdapterTuning):
         scores = [conflict(*old, gradient) for old in zip(self.learned.gradients, self.learned.fishers, strict=True)]
         expands = max(scores) > self.threshold
         trainer.log |= {"conflict": scores, "expanded": expands}
-        print(f"{trainer.title}: conflict {max(scores):.3f}, so it {'adds an' if expands else 'keeps its'} adapter.")
+        say(f"{trainer.title}: conflict {max(scores):.3f}, so it {'adds an' if expands else 'keeps its'} adapter.")
         if expands:
             for adapters in self.adapters():
                 adapters.expand()

@@ -18,6 +18,8 @@ from keepsight.learning.generation import GenerativeMethod
 from keepsight.learning.trainer import Phase, Trainer, warm_cosine
 from keepsight.methods.generation.aligner import Aligner, MixtureOfQuery
 
+Loss = Callable[[Tensor, Sequence[Item]], Tensor]  # of embeddings [B, N, E] and their items
+
 
 @dataclass(kw_only=True, eq=False)
 class AdapterTuning(GenerativeMethod):
@@ -73,9 +75,23 @@ class AdapterTuning(GenerativeMethod):
         questions, texts = [item.question for item in items], [item.answers[0] for item in items]
         return self.captioner.next_token_logits(tokens, questions, texts)
 
+    def token_losses(self, embeddings: Tensor, items: Sequence[Item]) -> Tensor:
+        """-> [T], for the target texts and not the prompts."""
+        return cross_entropy(*self.logits(self.align(embeddings), items), reduction="none")
+
     def generation_loss(self, embeddings: Tensor, items: Sequence[Item]) -> Tensor:
-        """L_CE, over the target text and not the prompt."""
-        return cross_entropy(*self.logits(self.align(embeddings), items))
+        """L_CE."""
+        return self.mean_over_tokens(self.token_losses, embeddings, items)
+
+    def mean_over_tokens(self, losses: Loss, embeddings: Tensor, items: Sequence[Item]) -> Tensor:
+        """Every token of the whole batch counts the same, however the batch is split."""
+
+        def shares(embeddings: Tensor, items: Sequence[Item]) -> Tensor:
+            each = losses(embeddings, items)
+            return torch.stack([each.sum(), each.new_tensor(len(each))]).expand(len(items), 2) / len(items)
+
+        sums = self.backbone.split(shares, embeddings, items).sum(0)
+        return sums[0] / sums[1].detach()
 
     def teacher(self) -> Aligner:
         return copy.deepcopy(self.aligner).requires_grad_(False)
@@ -96,7 +112,7 @@ class AdapterTuning(GenerativeMethod):
     def trained_parameters(self) -> list[Tensor]:
         return list(self.aligner.parameters())
 
-    def tune(self, task: Sequence[Item], trainer: Trainer, loss: Callable[[Tensor, Sequence[Item]], Tensor]) -> None:
+    def tune(self, task: Sequence[Item], trainer: Trainer, loss: Loss) -> None:
         """Minimise `loss(embeddings, items)`, and keep the epoch that does best on held-out images."""
         images = list(dict.fromkeys(item.image for item in task))
         held = {images[n] for n in torch.randperm(len(images))[: int(self.held_out_share * len(images))].tolist()}

@@ -17,6 +17,7 @@ from keepsight.learning.augmentation import Augmentation, augment
 from keepsight.learning.inputs import Classes, Images, PixelExamples, Task
 from keepsight.learning.method import MultiLabelMethod, cosines, softmax_logits
 from keepsight.learning.trainer import Phase, Trainer, constant, warm_cosine
+from keepsight.scaling.splitting import own_rows, processes
 
 POOLING_SHARPNESS = 20
 LOSS_SCALE = 0.03
@@ -98,10 +99,15 @@ class Declip(MultiLabelMethod):
         text, visual = (self.new_prompts(len(names), old) for old in (self.learned.text, self.learned.visual))
 
         def loss(pixels: Tensor, labels: Tensor) -> Iterator[Tensor]:
-            x = self.image_tower.early(augment(pixels, self.augmentation))
-            for rows, columns in self.chunks(x, len(names)):
-                texts = self.text_features(names[columns], text[columns])
-                yield presence_loss(self.logits(x[rows], visual[columns], texts), labels[rows, columns])
+            pixels, weight = augment(pixels, self.augmentation), processes()  # the loss is a sum, not their mean
+            with own_rows(len(pixels)) as own:
+                for images, truth in zip(*(self.micro_batches(one[own]) for one in (pixels, labels)), strict=True):
+                    x = self.image_tower.early(images)
+                    for rows, columns in self.chunks(x, len(names)):
+                        logits = self.logits(
+                            x[rows], visual[columns], self.text_features(names[columns], text[columns])
+                        )
+                        yield weight * presence_loss(logits, truth[rows, columns])
 
         rates: list[dict[str, Any]] = [
             {"params": [text]},
@@ -129,13 +135,15 @@ class Declip(MultiLabelMethod):
     def prompted_logits(self, images: Images, chosen: list[int]) -> Tensor:
         """-> [N, len(chosen)], for learned classes."""
         visual, texts = self.learned.visual[chosen], self.learned.features[chosen]
-        batches = []
-        for pixels in self.backbone.pixel_batches(images.blobs, "score classes"):
+
+        def score(pixels: Tensor) -> Tensor:
             x = self.image_tower.early(pixels)
-            batches.append(torch.empty(len(x), len(chosen), device=x.device))
+            logits = torch.empty(len(x), len(chosen), device=x.device)
             for rows, columns in self.chunks(x, len(chosen)):
-                batches[-1][rows, columns] = self.logits(x[rows], visual[columns], texts[columns])
-        return torch.cat(batches)
+                logits[rows, columns] = self.logits(x[rows], visual[columns], texts[columns])
+            return logits
+
+        return torch.cat(list(self.backbone.over_images(score, images.blobs, "score classes")))
 
     def temperature(self) -> float:
         seen = len(self.known)
@@ -164,6 +172,9 @@ class Declip(MultiLabelMethod):
         """The early blocks' tokens [B, N, width], visual prompts [C, 2, L, width], texts [C, 2, D] -> [B, C]."""
         tokens = self.image_tower.late(x, visual.flatten(0, 1), self.pooling == "class_token")
         return presence_logits(tokens.unflatten(1, (-1, 2)), texts, self.logit_scale)
+
+    def micro_batches(self, rows: Tensor) -> Sequence[Tensor]:
+        return torch.split(rows, self.backbone.memory.micro_batch or len(rows)) if len(rows) else ()
 
     def chunks(self, x: Tensor, classes: int) -> Iterator[tuple[slice, slice]]:
         """Blocks of images by classes, each of at most `chunk_tokens` tokens, or else of one image and class."""

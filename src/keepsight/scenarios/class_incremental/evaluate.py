@@ -32,7 +32,7 @@ def evaluate(layout: Layout, backbone: Backbone, number: int) -> None:
         ends = np.cumsum([0, *(len(part.labels) for part in plan.tasks)])
         groups |= {f"domain/{datasets[n]}": scored.within(n, slice(*ends[n : n + 2])) for n in range(number)}
         groups |= predict_apart(method.score, reader, plan.ahead, "domain")
-    Evaluation(groups, dict(backbone.passes)).save(layout.evaluation(number))
+    Evaluation(groups, backbone.all_passes()).save(layout.evaluation(number))
 
     _probe(method, test, layout.evaluation(number))
     if experts := list(use["learned"]):

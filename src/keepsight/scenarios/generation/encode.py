@@ -13,6 +13,7 @@ from keepsight.data.features import Features
 from keepsight.data.sampling import Selection
 from keepsight.data.shards import Shards
 from keepsight.data.texts import read_items, save_responses
+from keepsight.scaling.splitting import joined
 from keepsight.storage import Array
 
 
@@ -20,19 +21,21 @@ from keepsight.storage import Array
 def features(captioner: Captioner, shards: Shards, chosen: Selection, out: Path) -> None:
     means = []
 
-    def encoded() -> Iterator[Array]:
-        for pixels in captioner.pixel_batches(shards.blobs(chosen.split, chosen.ids), "encode images"):
-            batch = captioner.encode_pixels(pixels).cpu().numpy()
+    def each_image() -> Iterator[Array]:
+        images = shards.blobs(chosen.split, chosen.ids)
+        for encoded in captioner.over_images(captioner.encode_pixels, images, "encode images"):
+            batch = encoded.cpu().numpy()
             means.append(batch.mean(1))
             yield from batch
 
-    embeddings.write(out, encoded())
+    embeddings.write(out, each_image())
     labels, no_texts = shards.labels(chosen.split)[chosen.ids], np.zeros((len(shards.card.classes), 0), np.float32)
     Features(chosen.split, chosen.ids, labels, np.concatenate(means), no_texts).save(out)
 
 
 def zero_shot(captioner: Captioner, shards: Shards, chosen: Selection, out: Path) -> None:
     features(captioner, shards, chosen, out)
+    joined([])  # wait until they are written
     stored = read_items(shards, out)
     items = [Item(one.image, one.embedding, one.question) for one in stored]
     texts = respond(captioner, lambda batch: captioner.align(frozen_embeddings(captioner, batch)), items)

@@ -23,4 +23,4 @@ def evaluate(layout: Layout, captioner: Captioner, number: int) -> None:
         texts = method.respond([Item(one.image, one.embedding, one.question) for one in stored])
         responses[dataset] = {one.key: text for one, text in zip(stored, texts, strict=True)}
     save_responses(layout.evaluation(number), responses)
-    Evaluation({}, dict(captioner.passes)).save(layout.evaluation(number))
+    Evaluation({}, captioner.all_passes()).save(layout.evaluation(number))

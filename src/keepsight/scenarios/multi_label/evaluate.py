@@ -34,7 +34,7 @@ def evaluate(layout: Layout, backbone: Backbone, number: int) -> None:
     sheets = {name: _sheet(method, reader, name, seen, found, first) for name, found in labels.items() if found}
     Presence(sheets, method.temperature()).save(layout.evaluation(number))
     upstream = predict_apart(method.score, reader, plan.upstream, "upstream")
-    Evaluation(upstream, dict(backbone.passes)).save(layout.evaluation(number))
+    Evaluation(upstream, backbone.all_passes()).save(layout.evaluation(number))
 
 
 def _sheet(

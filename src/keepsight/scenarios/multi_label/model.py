@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from keepsight.backbones.backbone import Backbone
+from keepsight.scaling.memory import UNLIMITED, Memory
 
 
-def load(folder: Path, image_size: int | None, precision: str) -> Backbone:
+def load(folder: Path, image_size: int | None, precision: str, memory: Memory = UNLIMITED) -> Backbone:
     """Images are squeezed into the square, since a centre crop would cut labelled objects away."""
-    return Backbone(folder, image_size, precision, whole_images=True)
+    return Backbone(folder, image_size, precision, whole_images=True, memory=memory)

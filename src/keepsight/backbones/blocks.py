@@ -1,0 +1,78 @@
+"""Ways to run a tower's blocks that leave its output as it is: with less work, in less memory, or watched."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from keepsight.scaling.splitting import repeating
+
+TAPS = 4
+
+
+def class_token_blocks(tower: Any) -> list[Any]:
+    """The blocks of one of open_clip's plain ViTs whose output is its class token. Empty for any other tower."""
+    blocks = list(getattr(getattr(tower, "transformer", None), "resblocks", ()))
+    plain = blocks and all(type(block).__name__ == "ResidualAttentionBlock" for block in blocks)
+    return blocks if plain and tower.attn_pool is None and tower.pool_type == "tok" else []
+
+
+def run_block(block: Any, x: Tensor, context: Tensor, queries: Tensor) -> Tensor:
+    """A block's output for some tokens x [B, n, d] alone. `queries` are those, and `context` is all, after ln_1."""
+    x = x + block.ls_1(block.attn(queries, k_x=context, v_x=context))
+    output: Tensor = x + block.ls_2(block.mlp(block.ln_2(x)))
+    return output
+
+
+def shorten_last_block(tower: nn.Module) -> None:
+    """Compute the last block for the class token only, where nothing else of it is read. That saves 7% of a ViT-B."""
+
+    def forward(block: Any, x: Tensor, attn_mask: None = None) -> Tensor:
+        context = block.ln_1(x)
+        return run_block(block, x[:, :1], context, context[:, :1])
+
+    for block in class_token_blocks(tower)[-1:]:
+        block.forward = partial(forward, block)
+
+
+def store_in_bfloat16(tower: nn.Module) -> None:
+    """Round the matrices once, as autocast would on every pass. The tower can then no longer be trained."""
+    for module in tower.modules():
+        weight = module.weight if isinstance(module, nn.Linear) else getattr(module, "in_proj_weight", None)
+        if weight is not None:
+            weight.data = weight.data.bfloat16()
+
+
+def checkpoint_blocks(model: nn.Module) -> None:
+    """Keep only each transformer block's input for the backward pass, and compute the rest again there."""
+
+    def forward(plain: Callable[..., Any], *given: Any, **named: Any) -> Any:
+        if not torch.is_grad_enabled():
+            return plain(*given, **named)
+        contexts = nullcontext(), repeating()
+        run = partial(plain, **named)
+        return checkpoint(run, *given, use_reentrant=False, context_fn=lambda: contexts, early_stop=False)
+
+    for block in model.modules():
+        if any(hasattr(block, name) for name in ("attn", "self_attn", "intermediate")):
+            block.forward = partial(forward, block.forward)
+
+
+@contextmanager
+def tapped(tower: nn.Module) -> Iterator[list[Tensor]]:
+    """Collects the mean normalised token, [B, width], that enters the last block of each quarter of a ViT."""
+    blocks = [block for block in tower.modules() if hasattr(block, "attn") and hasattr(block, "mlp")]
+    norms: list[Any] = [getattr(block, "ln_1", None) or getattr(block, "norm1", None) for block in blocks]
+    if len({getattr(norm, "normalized_shape", None) for norm in norms}) != 1 or None in norms:
+        norms = []  # no ViT, or one whose width changes
+    means: list[Tensor] = []
+    with ExitStack() as hooks:
+        for place in {-(-len(norms) * quarter // TAPS) - 1 for quarter in range(1, TAPS + 1)} if norms else ():
+            hooks.enter_context(
+                norms[place].register_forward_hook(lambda _, given, x: means.append(x.flatten(1, -2).float().mean(1)))
+            )
+        yield means

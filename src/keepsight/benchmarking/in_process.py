@@ -1,0 +1,51 @@
+"""The pipeline's own stages, called in this process, without DVC and its cache."""
+
+import sys
+from dataclasses import dataclass
+from importlib import import_module
+
+from keepsight.layout import Layout
+from keepsight.params import Params
+from keepsight.project.template import HOME
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    layout: Layout
+    params: Params
+
+    def run(self, stage: str, *arguments: object) -> None:
+        if "stages" not in sys.modules:  # outside a project, those of the release serve
+            sys.path.insert(0, str(HOME))
+        getattr(import_module(f"stages.{stage}"), stage)(self.layout, self.params, *map(str, arguments))
+
+    def encode(self) -> None:
+        """From shards to the frozen features that all methods share."""
+        for name in self.params.datasets:
+            self.run("zero_shot", name, "upstream" if name in self.params.upstream else "downstream")
+        for name in self.params.learned:
+            self.run("features", name)
+
+    def plan(self) -> None:
+        """Views that are already there stay, if the method asks for the same."""
+        request = self.layout.view_request
+        before = request.read_bytes() if request.exists() else None
+        self.run("check")
+        self.run("method")
+        for name in self.params.learned:
+            if request.read_bytes() != before or not self.layout.views(name).exists():
+                self.run("views", name)
+        self.run("plan")
+
+    def finish(self) -> None:
+        """From the plan to the summary."""
+        for link in self.params.tasks:
+            self.run("train", link.id)
+            self.run("evaluate", link.id)
+        self.run("similarity")
+        self.run("metrics")
+
+    def run_all(self) -> None:
+        self.encode()
+        self.plan()
+        self.finish()

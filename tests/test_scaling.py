@@ -1,0 +1,147 @@
+"""Several processes on loopback, micro-batches and checkpointing must give what one plain process gives."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from unittest import mock
+
+import psutil
+import pytest
+import torch
+import yaml
+
+import tiny
+from keepsight.backbones.backbone import Backbone
+from keepsight.backbones.device import device
+from keepsight.errors import KeepsightError, exit_on_error
+from keepsight.params import load
+from keepsight.scaling import launching
+from keepsight.scaling.memory import Memory
+from variants import VARIANTS, assert_same_outputs, learn, planned
+from workspace import REPOSITORY
+
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+every_method = pytest.mark.parametrize("variant", VARIANTS, ids="-".join)
+
+
+@pytest.fixture(scope="module")
+def alone(request, tmp_path_factory):
+    """Each variant, run by one process on whole batches."""
+    return {one: learn(planned(request, one, tmp_path_factory.mktemp("alone") / "w")) for one in VARIANTS}
+
+
+@pytest.fixture(scope="module")
+def in_two(request, tmp_path_factory):
+    """Each dataset has one shard, and so fewer than there are processes."""
+    folder = tmp_path_factory.mktemp("two")
+    found = {one: planned(request, one, folder / "-".join(one), micro_batch=8) for one in VARIANTS}
+    for workspace in found.values():
+        (workspace.layout.root / "params.json").write_text(workspace.params.model_dump_json())
+        for outputs in (workspace.layout.zero_shot, workspace.layout.features, workspace.layout.views):
+            shutil.rmtree(outputs("animals"))
+    paths = os.pathsep.join([str(REPOSITORY / "tests"), os.environ.get("PYTHONPATH", "")])
+    with mock.patch.dict(os.environ, LOOPBACK, PYTHONPATH=paths):
+        launching.launch("split_worker", [str(folder)], 2, folder / "none.yaml")
+    return found
+
+
+@every_method
+def test_two_processes_give_what_one_gives(alone, in_two, variant):
+    assert_same_outputs(in_two[variant], alone[variant])
+
+
+@every_method
+def test_micro_batches_and_checkpointing_give_what_whole_batches_give(request, alone, variant, tmp_path):
+    assert device().type == os.environ.get("EXPECTED_DEVICE", "cpu")
+    workspace = planned(request, variant, tmp_path / "w", micro_batch=4, checkpointing=True)
+    assert_same_outputs(learn(workspace), alone[variant])
+
+
+def kept_for_backward(clip, memory):
+    backbone, sizes = Backbone(clip, memory=memory), []
+    backbone.model.visual.requires_grad_(True)
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: sizes.append(tensor.nbytes) or tensor, lambda x: x):
+        backbone.encode_pixels(torch.zeros(64, 3, tiny.SIZE, tiny.SIZE, dtype=torch.uint8))
+    return sum(sizes)
+
+
+def test_both_keep_less_for_the_backward_pass(clip):
+    whole = kept_for_backward(clip, Memory())
+    assert kept_for_backward(clip, Memory(checkpointing=True)) < whole / 3
+    assert kept_for_backward(clip, Memory(micro_batch=8)) < whole / 20
+
+
+@pytest.mark.parametrize("run_out", [lambda: torch.empty(2**60, dtype=torch.uint8), lambda: bytearray(2**60), None])
+def test_running_out_of_memory_names_the_setting(run_out, capsys):
+    with pytest.raises(SystemExit), exit_on_error():
+        (run_out or mock.Mock(side_effect=torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB")))()
+    assert "Lower `micro_batch`" in capsys.readouterr().err
+
+
+def as_project(workspace):
+    (workspace.layout.params).write_text(yaml.safe_dump(workspace.params.model_dump()))
+    return workspace
+
+
+def start_stage(workspace, *arguments):
+    environment = os.environ | LOOPBACK | {"PYTHONPATH": str(REPOSITORY)}
+    command = [sys.executable, "-m", *arguments]
+    return subprocess.Popen(command, cwd=workspace.layout.root, env=environment, stderr=subprocess.PIPE, text=True)
+
+
+def test_killing_one_process_ends_the_stage_with_an_error(encoded, tmp_path):
+    workspace = as_project(
+        encoded.copy(tmp_path / "w", method="lora", bindings=["epochs = 100000"], processes=2).plan()
+    )
+    with start_stage(workspace, "stages.train", "1") as stage:
+        try:
+            while len(workers := list(filter(has_joined, psutil.Process(stage.pid).children()))) < 2:
+                assert stage.poll() is None
+                time.sleep(0.1)
+            workers[1].kill()
+            _, said = stage.communicate(timeout=60)
+        finally:
+            stage.kill()
+    assert stage.returncode == 1
+    assert "error: A process was killed" in said
+    assert not any(worker.is_running() for worker in workers)
+    assert not workspace.layout.checkpoint(1).exists()
+
+
+def has_joined(worker):
+    """It is connected to the launcher, and to the other worker."""
+    return sum(one.status == psutil.CONN_ESTABLISHED for one in worker.net_connections()) >= 2
+
+
+def test_two_machines_each_get_the_outputs(alone, tmp_path):
+    expected = alone["encoded", "zero-shot"]
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        config = {"distributed_type": "MULTI_CPU", "num_machines": 2, "main_process_port": probe.getsockname()[1]}
+    config |= {"main_process_ip": "127.0.0.1", "same_network": True}
+    machines = [as_project(expected.copy(tmp_path / str(rank), processes=2)) for rank in range(2)]
+    for rank, machine in enumerate(machines):
+        machine.layout.accelerate_config.write_text(yaml.safe_dump(config | {"machine_rank": rank}))
+        shutil.rmtree(machine.layout.features("animals"))
+    for stage in [start_stage(machine, "stages.features", "animals") for machine in machines]:
+        _, said = stage.communicate(timeout=120)
+        assert stage.returncode == 0, said
+    for machine in machines:
+        assert_same_outputs(machine, expected)
+
+
+def test_processes_must_divide_among_the_machines(tmp_path):
+    (tmp_path / "accelerate.yaml").write_text("num_machines: 2")
+    with pytest.raises(KeepsightError, match="a multiple of 2"):
+        launching.launch("stages.train", ["1"], 3, tmp_path / "accelerate.yaml")
+
+
+def test_params_without_the_resource_keys_still_load_and_a_preset_keeps_them(project):
+    project.keepsight("use", "--processes", 4, "--micro-batch", 8, "--checkpointing")
+    project.keepsight("use", "classifier")
+    assert (project.params.processes, project.params.memory) == (4, Memory(8, checkpointing=True))
+    text = project.layout.params.read_text()
+    project.layout.params.write_text(text[: text.index("processes: 4")])
+    assert load(project.layout.params).memory == Memory()

@@ -1,0 +1,96 @@
+"""Every method of every scenario, set up so that splitting its batches could go wrong."""
+
+import numpy as np
+import torch
+from safetensors.numpy import load_file
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from keepsight.benchmarking.in_process import Pipeline
+from keepsight.params import chain
+from keepsight.scaling.splitting import joined
+from keepsight.storage import read_json, write_json
+from workspace import methods_of
+
+EXTRA = {
+    "dfa-moe": ["num_task_experts = 3", "augmentation = ['flip', 'occlusion']", "lambda_b_con = 1.0"],
+    "ewc": ["augmentation = ['occlusion']", "fisher_images = 5"],
+    "arcl": ["region = 'random'", "refine_epochs = 2", "epochs = 1"],
+    "area": ["epochs = 2", "view_images_per_class = 3"],
+    "declip": ["epochs = 1"],
+}
+WITHOUT_STEPS = ("zero-shot", "prototype", "gda", "keepsight")
+VARIANTS = [
+    *(("encoded", name) for name in methods_of("class_incremental")),
+    *(("scenes", name) for name in methods_of("multi_label")),
+    *(("smolvlm", name) for name in methods_of("generation")),
+    ("blip2", "eca"),
+]
+
+
+def planned(request, variant, root, **values):
+    """Two tasks. With 18 images each, the last batch of 17 has one image, and so a process has none."""
+    data, name = variant
+    source = request.getfixturevalue(data if data in ("encoded", "scenes") else "captioned")
+    source = source[data] if isinstance(source, dict) else source
+    bindings = EXTRA.get(name, []) + (
+        [] if name in WITHOUT_STEPS else [f"batch_size = {17 if data == 'encoded' else 5}"]
+    )
+    if source.params.scenario == "generation" and name != "zero-shot":
+        bindings += ["epochs = 1", "all_captions = False", *(["tune_encoder = True"] if data == "blip2" else [])]
+    chosen = {"method": name, "bindings": bindings, "tasks": chain(2), "upstream": source.params.upstream[:1]}
+    return source.copy(root, **chosen | values).plan()
+
+
+def learn(workspace):
+    """Train and evaluate. Every step's gradient is logged too, since Adam would hide a wrong factor in it."""
+    steps = []
+
+    def log(optimizer, *_):
+        found = [
+            one.grad.flatten() for group in optimizer.param_groups for one in group["params"] if one.grad is not None
+        ]
+        steps.append(torch.cat(found).norm().item())
+
+    with register_optimizer_step_pre_hook(log):
+        for link in workspace.params.tasks:
+            for stage in ("train", "evaluate"):
+                Pipeline(workspace.layout, workspace.params).run(stage, link.id)
+                joined([])
+    write_json(workspace.layout.evaluation(2) / "gradients.json", steps)
+    return workspace
+
+
+def assert_same_outputs(ours, expected):
+    """Counts, ids, labels and texts are the same, and other numbers are within rounding."""
+    paths = [
+        path.relative_to(expected.layout.work)
+        for folder in ("zero_shot", "features", "views", "checkpoints", "evaluations")
+        for path in sorted((expected.layout.work / folder).rglob("*.*"))
+    ]
+    assert any(path.name == "gradients.json" for path in paths)
+    # DeCLIP encodes its prompts again for every piece of a batch.
+    ignored = {"digest", *(["text_passes"] if ours.params.method == "declip" else [])}
+    for path in paths:
+        _assert_close(_read(ours.layout.work / path), _read(expected.layout.work / path), str(path), ignored)
+
+
+def _read(path):
+    """Tensors of one part are joined. Alone, one whose gradient is only rounding, as a key's bias is, would differ."""
+    if path.suffix == ".json":
+        return read_json(path)
+    parts = {}
+    for name, array in sorted(load_file(path).items()):
+        parts.setdefault((name.partition(".")[0], array.dtype.kind), []).append(array.flatten())
+    return {name: np.concatenate(arrays) for name, arrays in parts.items()}
+
+
+def _assert_close(found, wanted, place, ignored):
+    if isinstance(wanted, dict):
+        assert found.keys() == wanted.keys(), place
+        for key in wanted.keys() - ignored:
+            _assert_close(found[key], wanted[key], f"{place}: {key}", ignored)
+    elif np.asarray(wanted).dtype.kind == "f":
+        apart = np.linalg.norm(np.subtract(found, wanted, dtype=float))
+        assert apart <= 2e-3 * np.linalg.norm(np.asarray(wanted, float)), place
+    else:
+        np.testing.assert_array_equal(found, wanted, err_msg=place)
