@@ -90,6 +90,9 @@ def use(
     tuning: Annotated[str | None, Option(help="paper, or small for a few images a class.")] = None,
     precision: Annotated[str | None, Option(help="float32 or bfloat16.")] = None,
     seed: Annotated[int | None, Option(min=0, help="The seed of training.")] = None,
+    processes: Annotated[int | None, Option(min=1, help="One for each GPU.")] = None,
+    micro_batch: Annotated[int | None, Option(min=0, help="Images in a tower at once; 0 for a whole batch.")] = None,
+    checkpointing: Annotated[bool | None, Option(help="Keep less for the backward pass, and work more.")] = None,
     bind: Annotated[list[str] | None, Option(metavar="'GIN BINDING'", help="Such as 'lr_e2 = 1e-3'.")] = None,
 ) -> None:
     """Check a choice and write it into params.yaml. Runs nothing."""
@@ -99,6 +102,8 @@ def use(
     words = {"method": method, "scored_on": scored_on, "tuning": tuning, "precision": precision}
     limits = {"shots": shots, "test_shots": test_shots, "upstream_budget": upstream_budget, "image_size": image_size}
     plain = {"backbone": backbone, "base": base, "order_seed": order_seed, "seed": seed}
+    limits |= {"micro_batch": micro_batch}
+    plain |= {"processes": processes, "checkpointing": checkpointing}
     values: dict[str, Any] = {key: value for key, value in plain.items() if value is not None}
     values |= {key: value.lower() for key, value in words.items() if value is not None}
     values |= {key: value or None for key, value in limits.items() if value is not None}
@@ -236,6 +241,18 @@ def describe(
     if out.is_relative_to(layout.root / "gin"):
         binding = f"descriptions = {json.dumps(out.relative_to(layout.root).as_posix())}"
         print(f"Use it with: keepsight use --method area --bind {shlex.quote(binding)}")
+
+
+@app.command()
+def bench(
+    as_json: Annotated[bool, Option("--json", help="Print JSON, with a key for each row.")] = False,
+    only: Annotated[list[str] | None, Option(metavar="ROW", help="Such as encode_of_limit.")] = None,
+) -> None:
+    """Measure speed against plain open_clip loops. It takes about 10 minutes on two CPU cores."""
+    from keepsight.benchmarking import suite
+
+    result = suite.measure(only or ())
+    print(json.dumps(result, indent=1) if as_json else suite.render(result))
 
 
 @app.command()

@@ -1,0 +1,58 @@
+"""`keepsight bench` on a tiny model: that it runs, and that its check of the answers can fail. Nothing is timed."""
+
+import json
+from unittest import mock
+
+import pytest
+
+import tiny
+from keepsight import cli
+from keepsight.benchmarking import frozen_rows, plain_moe, suite
+from keepsight.benchmarking.workload import Sizes
+from keepsight.errors import KeepsightError
+
+SIZES = Sizes(
+    tiny.CLIP_CONFIG, photo=(40, 32), classes=5, scored=6, step_batch=4, step_classes=2, shots=2, tasks=2, matrix_rows=2
+)
+
+
+def test_every_row_has_a_figure_from_two_sides_that_agree(capsys):
+    with mock.patch.object(suite, "Sizes", return_value=SIZES):
+        cli.app(["bench", "--json"], standalone_mode=False)
+    result = json.loads(capsys.readouterr().out)
+    keys = [
+        "encode_of_limit",
+        *(f"{name}_speedup" for name in ("zero_shot", "train_step", "sequence", "frozen_sequence")),
+    ]
+    assert list(result["details"]) == keys
+    for key in keys[1:]:
+        one = result["details"][key]
+        assert result[key] == one["plain_seconds"] / one["seconds"]
+    assert all(key in suite.render(result) for key in keys)
+
+
+def test_in_bfloat16_the_baseline_also_runs_in_float32():
+    result = suite.measure(["zero_shot_speedup", "train_step_speedup"], SIZES, "bfloat16")
+    for one in result["details"].values():
+        assert one["plain_float32_seconds"] != one["plain_seconds"]
+
+
+def test_a_baseline_that_computes_something_else_gives_no_figure():
+    first_expert = plain_moe.one_expert
+    with (
+        mock.patch.object(plain_moe, "one_expert", lambda experts, _, h: first_expert(experts, 0, h)),
+        pytest.raises(KeepsightError, match="disagree on a step's gradients"),
+    ):
+        suite.measure(["train_step_speedup"], SIZES, "float32")
+
+
+def test_without_clip_benchmark_its_row_is_null():
+    with mock.patch.object(frozen_rows, "find_spec", return_value=None):
+        result = suite.measure(["zero_shot_speedup"], SIZES)
+    assert result["zero_shot_speedup"] is None
+    assert "not installed" in suite.render(result)
+
+
+def test_an_unknown_row_is_refused():
+    with pytest.raises(KeepsightError, match="Did you mean 'sequence_speedup'"):
+        suite.measure(["sequence"])
