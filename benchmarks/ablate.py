@@ -9,53 +9,39 @@ process and scores only after the last task, so it gives no forgetting or SCR, a
 
 import shutil
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 
-from stages import check, evaluate, method, plan, train, views  # isort: skip  (first: it puts src/ on the path)
+import stages  # noqa: F401  # isort: skip  (first: it puts src/ on the path)
+from keepsight.benchmarking.in_process import Pipeline, beside
 from keepsight.layout import Layout
-from keepsight.metrics.accuracy import accuracy
-from keepsight.params import Params, load
+from keepsight.params import load
 from keepsight.scenarios.predictions import Evaluation
 
-SHARED = ("data", "gin", "pipeline", "work/backbone", "work/shards", "work/zero_shot", "work/features")
 
-
-def measure(scratch: Layout, params: Params) -> str:
-    request = scratch.view_request.read_bytes() if scratch.view_request.exists() else None
-    check.check(scratch, params)
-    method.method(scratch, params)
-    if scratch.view_request.read_bytes() != request:
-        for dataset in params.learned:
-            views.views(scratch, params, dataset)
-    plan.plan(scratch, params)
-    started = time.perf_counter()
-    for link in params.tasks:
-        train.train(scratch, params, str(link.id))
-        shutil.rmtree(scratch.checkpoint(link.after))
+def measure(pipeline: Pipeline) -> str:
+    pipeline.plan()
+    started, tasks = time.perf_counter(), pipeline.params.tasks
+    for link in tasks:
+        pipeline.run("train", link.id)
+        shutil.rmtree(pipeline.layout.checkpoint(link.after))
     seconds = time.perf_counter() - started
-    evaluate.evaluate(scratch, params, str(len(params.tasks)))
-    last = Evaluation.load(scratch.evaluation(len(params.tasks)))
-    changes = [accuracy(one.method, one.labels) - accuracy(one.frozen, one.labels) for one in last.upstream.values()]
+    pipeline.run("evaluate", len(tasks))
+    last = Evaluation.load(pipeline.layout.evaluation(len(tasks)))
+    changes = [one.accuracy() - one.frozen_accuracy() for one in last.upstream.values()]
     change = f"{np.mean(changes):+.1f}" if changes else "n/a"
-    return f"{accuracy(last.downstream.method, last.downstream.labels):.1f} | {change} | {seconds:.0f}"
+    return f"{last.downstream.accuracy():.1f} | {change} | {seconds:.0f}"
 
 
 def main(variants: list[str]) -> None:
-    params = load(Path("params.yaml"))
+    project = Layout(Path())
     print("| Variant | Last accuracy | Last zero-shot change | Training, s |\n|---|--:|--:|--:|")
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Layout(Path(folder))
-        scratch.work.mkdir()
-        for name in SHARED:
-            (scratch.root / name).symlink_to(Path(name).resolve())
+    with beside(project, load(project.params)) as pipeline:
         for variant in variants:
             name, *bindings = (part.strip() for part in variant.split(";"))
-            chosen = params.model_copy(update={"method": name, "bindings": bindings})
-            print(f"| `{variant}` | {measure(scratch, chosen)} |", flush=True)
+            print(f"| `{variant}` | {measure(pipeline.changed(method=name, bindings=bindings))} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@ import shutil
 
 import open_clip
 import pytest
+import timm
 import torch
 import transformers
 from PIL import Image
@@ -10,6 +11,7 @@ from PIL import Image
 import tiny
 from keepsight.backbones import device, fetch, stitched
 from keepsight.backbones.backbone import Backbone
+from keepsight.backbones.blocks import tapped
 from keepsight.backbones.names import FALLBACK, Source, display_name, resolve
 from keepsight.backbones.seams import feed_forwards
 from keepsight.data.images import Blob
@@ -168,3 +170,44 @@ def test_a_folder_without_weights_never_runs_with_random_ones(clip_source, tmp_p
 
 def test_results_hold_no_path_of_this_machine():
     assert display_name("local-dir:/home/me/models/mine/") == "local-dir:mine"
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@torch.no_grad()
+def test_the_frozen_pass_gives_the_whole_towers_output_with_less_work(either, precision):
+    pixels = torch.randint(
+        256, (3, 3, tiny.SIZE, tiny.SIZE), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)
+    )
+    plain, frozen = (Backbone(either, precision=precision) for _ in range(2))
+    streams, tokens = [], []
+    for block in plain.model.visual.transformer.resblocks:
+        block.register_forward_pre_hook(lambda block, given: streams.append(block.ln_1(given[0]).float().mean(1)))
+    frozen.model.visual.transformer.resblocks[-1].mlp.register_forward_pre_hook(
+        lambda _, x: tokens.append(x[0].shape[1])
+    )
+    expected, (features, inner) = plain.encode_pixels(pixels), frozen.encode_frozen(pixels)
+    slack = 1e-5 if precision == "float32" else 0.03
+    torch.testing.assert_close(features, expected, rtol=slack, atol=slack)
+    torch.testing.assert_close(inner, torch.stack(streams, dim=1), rtol=1e-3, atol=1e-3)
+    assert tokens == [1]
+
+
+def test_inner_features_come_from_the_last_block_of_each_quarter_of_any_vit():
+    vit = timm.create_model("vit_tiny_patch16_224", img_size=32, embed_dim=12).eval()
+    for number, block in enumerate(vit.blocks, 1):
+        block.norm1.weight.data.zero_(), block.norm1.bias.data.fill_(number)
+    with tapped(vit) as means:
+        vit(torch.zeros(1, 3, 32, 32))
+    assert [one[0, 0].item() for one in means] == [3, 6, 9, 12]
+    with tapped(resnet := timm.create_model("resnet10t").eval()) as means:
+        resnet(torch.zeros(1, 3, 32, 32))
+    assert means == []
+
+
+@torch.no_grad()
+def test_a_prompt_that_comes_twice_is_encoded_once_and_keeps_its_place(clip):
+    backbone, groups = Backbone(clip), [["a very long prompt of a cat", "a dog"], ["a dog", "an eel", "a fox"]]
+    found = backbone.encode_groups(groups)
+    assert backbone.passes["text"] == 4
+    for features, group in zip(found, groups, strict=True):
+        torch.testing.assert_close(features, backbone.encode_prompts(group))

@@ -14,6 +14,7 @@ from keepsight.errors import KeepsightError
 from keepsight.metrics import bootstrap
 from keepsight.report import markup
 from keepsight.scenarios.predictions import Evaluation
+from keepsight.storage import write_json
 
 
 def finish(workspace):
@@ -112,3 +113,9 @@ def test_a_users_text_stays_text_in_every_format(run, tmp_path):
     assert markup.markdown("_a_ *b* [c](d) lr_e2") == r"\_a\_ \*b\* \[c\](d) lr_e2"
     with pytest.raises(KeepsightError, match=r"Unknown file ending '\.xlsx'"):
         formats.writer_for(tmp_path / "table.xlsx")
+
+
+def test_a_folder_of_results_is_a_run(real, project, tmp_path):
+    write_json(tmp_path / "kept/summary.json", real.summary)
+    write_json(tmp_path / "kept/details.json", real.details)
+    assert re.search(rf"gda +1 +{real.summary['last_accuracy']:.1f}", project.keepsight("compare", tmp_path / "kept"))

@@ -18,6 +18,7 @@ from keepsight.learning.lifecycle import load_method
 from keepsight.params import Params, chain
 from keepsight.scenarios import step
 from keepsight.scenarios.plan_files import Plan, evaluate_file
+from keepsight.scenarios.predictions import Evaluation
 from keepsight.scenarios.reading import Reader
 from keepsight.serving.exporting import export
 from keepsight.storage import read_json
@@ -82,6 +83,9 @@ class Workspace:
         if with_report:
             self.run(report.report)
         return read_json(self.layout.results / "summary.json")
+
+    def evaluation(self, task):
+        return Evaluation.load(self.layout.evaluation(task))
 
     def details(self):
         return self.result("details.json")

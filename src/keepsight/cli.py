@@ -152,7 +152,8 @@ def compare(
     runs: Annotated[
         list[str] | None,
         Argument(
-            help="Experiment names or patterns, commits, or `workspace`. By default, all experiments and the workspace."
+            help="Experiment names or patterns, commits, copies of results/, or `workspace`. "
+            "By default, all experiments and the workspace."
         ),
     ] = None,
     against: Annotated[

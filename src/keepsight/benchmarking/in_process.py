@@ -1,8 +1,12 @@
 """The pipeline's own stages, called in this process, without DVC and its cache."""
 
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
+from pathlib import Path
 
 from keepsight.layout import Layout
 from keepsight.params import Params
@@ -18,6 +22,9 @@ class Pipeline:
         if "stages" not in sys.modules:  # outside a project, those of the release serve
             sys.path.insert(0, str(HOME))
         getattr(import_module(f"stages.{stage}"), stage)(self.layout, self.params, *map(str, arguments))
+
+    def changed(self, **values: object) -> "Pipeline":
+        return Pipeline(self.layout, Params.model_validate(self.params.model_dump() | values))
 
     def encode(self) -> None:
         """From shards to the frozen features that all methods share."""
@@ -49,3 +56,14 @@ class Pipeline:
         self.encode()
         self.plan()
         self.finish()
+
+
+@contextmanager
+def beside(project: Layout, params: Params) -> Iterator[Pipeline]:
+    """A pipeline that reads a project's frozen features, and leaves the project as it is."""
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Layout(Path(folder))
+        scratch.work.mkdir()
+        for name in ("data", "gin", "pipeline", "work/backbone", "work/shards", "work/zero_shot", "work/features"):
+            (scratch.root / name).symlink_to((project.root / name).resolve())
+        yield Pipeline(scratch, params)

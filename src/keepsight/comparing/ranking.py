@@ -32,6 +32,8 @@ COLUMNS = {
     "bwt": "BWT",
     "fwt": "FWT",
     "scr": "SCR",
+    "open_downstream_accuracy": "Open, down",
+    "open_upstream_accuracy": "Open, up",
 }
 SIGNED = ("bwt", "fwt", "scr")
 

@@ -1,9 +1,10 @@
-"""Finished runs, read from the workspace and from Git revisions without checking them out."""
+"""Finished runs, read from the workspace, from folders, and from Git revisions without checking them out."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any
 
 from keepsight.errors import KeepsightError, unknown
@@ -12,7 +13,7 @@ from keepsight.project.tools import git
 from keepsight.scenarios.results import DETAILS
 
 WORKSPACE = "workspace"
-FILES = ("results/summary.json", "results/details.json")
+FILES = ("summary.json", "details.json")
 
 
 @dataclass(frozen=True)
@@ -29,14 +30,16 @@ class Run:
 def collect(layout: Layout, names: Sequence[str]) -> tuple[list[Run], list[str]]:
     """The runs, and a note on each that cannot be read. With no names, all experiments and the workspace."""
     experiments = _experiments(layout)
-    wanted: dict[str, str | None] = {}
+    wanted: dict[str, str | Path] = {}
     for name in names:
         matches = {one: revision for one, revision in experiments.items() if fnmatchcase(one.partition("@")[0], name)}
         wanted |= matches
         if not matches:
-            wanted[name] = None if name == WORKSPACE else _commit(layout, name, experiments)
+            folder = layout.results if name == WORKSPACE else Path(name)
+            is_folder = name == WORKSPACE or (folder / FILES[1]).is_file()
+            wanted[name] = folder if is_folder else _commit(layout, name, experiments)
     if not names:
-        wanted = {**experiments, **({WORKSPACE: None} if (layout.root / FILES[1]).is_file() else {})}
+        wanted = {**experiments, **({WORKSPACE: layout.results} if (layout.results / FILES[1]).is_file() else {})}
     runs, notes = [], []
     for name, revision in wanted.items():
         try:
@@ -67,17 +70,17 @@ def _commit(layout: Layout, name: str, experiments: dict[str, str]) -> str:
     try:
         return git(layout.root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}").strip()
     except KeepsightError as error:
-        raise unknown("experiment or commit", name, [*experiments, WORKSPACE, "HEAD"]) from error
+        raise unknown("experiment, commit or folder of results", name, [*experiments, WORKSPACE, "HEAD"]) from error
 
 
-def _contents(layout: Layout, revision: str | None) -> list[Any]:
-    if revision is None:
-        return [json.loads((layout.root / name).read_bytes()) for name in FILES]
+def _contents(layout: Layout, revision: str | Path) -> list[Any]:
+    if isinstance(revision, Path):
+        return [json.loads((revision / name).read_bytes()) for name in FILES]
     from dvc.api import DVCFileSystem
     from dvc.exceptions import DvcException
 
     try:
         files = DVCFileSystem(str(layout.root), rev=revision)
-        return [json.loads(files.read_bytes(f"/{name}")) for name in FILES]
+        return [json.loads(files.read_bytes(f"/results/{name}")) for name in FILES]
     except DvcException as error:
         raise OSError(error) from error

@@ -87,6 +87,10 @@ class Method(Learner):
         """-> [N, C], higher for a likelier class. By default, cosines through the towers as they now are."""
         return cosines(self.backbone.encode_images(images.blobs), self.backbone.encode_classes(classes.prompts))
 
+    def has_fixed_towers(self) -> bool:
+        """True promises that `score` never changes or switches the towers. An image is then encoded only once."""
+        return type(self).score is Method.score
+
     def attention(self, images: Images) -> Tensor | None:
         """-> [N, layers, patches]. A method that gives maps gets its attention drift measured and drawn."""
         return None

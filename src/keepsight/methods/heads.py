@@ -1,6 +1,7 @@
 """What methods with a classifier of their own share."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -25,15 +26,19 @@ class HeadMethod(Method):
     def text_scores(self, images: Images, classes: Classes) -> Tensor:
         return cosines(self.backbone.encode_images(images.blobs), classes.frozen)
 
+    def labels_of(self, names: Sequence[str]) -> list[list[int]]:
+        """Each name's labels: none if it is unseen, and several where two datasets have a class of that name."""
+        labels: dict[str, list[int]] = {}
+        for label, name in enumerate(self.known):
+            labels.setdefault(name.casefold(), []).append(label)
+        return [labels.get(name.casefold(), []) for name in names]
+
     def score(self, images: Images, classes: Classes) -> Tensor:
         if classes.names == self.known:
             return self.head_scores(images)
-        labels: dict[str, list[int]] = {}  # two datasets can have a class of the same name
-        for label, name in enumerate(self.known):
-            labels.setdefault(name.casefold(), []).append(label)
-        if all(name.casefold() in labels for name in classes.names):
+        if all(labels := self.labels_of(classes.names)):
             scores = self.head_scores(images)
-            return torch.stack([scores[:, labels[name.casefold()]].amax(1) for name in classes.names], dim=1)
+            return torch.stack([scores[:, group].amax(1) for group in labels], dim=1)
         if not self.backbone.info.has_text:
             raise KeepsightError(f"{self.backbone.info.name} has no text tower, so it scores learned classes only.")
         return self.text_scores(images, classes)

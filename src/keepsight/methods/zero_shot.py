@@ -16,6 +16,9 @@ class ZeroShot(Method):
     def learn(self, task: Task, trainer: Trainer) -> None:
         """Nothing is learned."""
 
+    def has_fixed_towers(self) -> bool:
+        return True
+
     def score(self, images: Images, classes: Classes) -> Tensor:
         texts = classes.frozen if self.prompt_template is None else self.backbone.encode_classes(classes.prompts)
         return cosines(images.frozen, texts)

@@ -30,7 +30,9 @@ class Predictions:
 
 @dataclass(frozen=True)
 class Evaluation:
-    groups: dict[str, Predictions]  # "downstream", "upstream/NAME", and "domain/NAME" where tasks are whole datasets
+    # "downstream" and "upstream/NAME"; the same images among all names, as "open" and "open/NAME";
+    # and "domain/NAME" where tasks are whole datasets.
+    groups: dict[str, Predictions]
     passes: dict[str, int]  # per tower
 
     @property

@@ -149,6 +149,9 @@ class Arcl(HeadMethod):
         finally:
             self.watched = None
 
+    def has_fixed_towers(self) -> bool:
+        return True
+
     def head_scores(self, images: Images) -> Tensor:
         return self.logits(self.backbone.encode_images(images.blobs), self.learned.head)
 

@@ -1,4 +1,4 @@
-"""The `evaluate` stage: score one checkpoint on all seen classes and on every upstream set."""
+"""The `evaluate` stage: score one checkpoint on all seen classes, on every upstream set, and on their union."""
 
 from pathlib import Path
 
@@ -6,10 +6,12 @@ import numpy as np
 import torch
 
 from keepsight.backbones.backbone import Backbone
+from keepsight.backbones.remembering import remember
 from keepsight.layout import Layout
 from keepsight.learning.lifecycle import load_method
 from keepsight.learning.method import Method
 from keepsight.scenarios.class_incremental import probes
+from keepsight.scenarios.class_incremental.vocabulary import Vocabulary
 from keepsight.scenarios.classifying import predict_apart, score_images
 from keepsight.scenarios.plan_files import Plan, evaluate_file
 from keepsight.scenarios.predictions import Evaluation
@@ -21,11 +23,19 @@ def evaluate(layout: Layout, backbone: Backbone, number: int) -> None:
     method: Method = load_method(layout.checkpoint(number), backbone)
     plan = Plan.load(evaluate_file(layout.plan, number))
     reader = Reader(layout, layout.zero_shot, backbone.device)
+    if method.has_fixed_towers():
+        remember(backbone)
 
-    test = reader.images(plan.tasks)
-    scored = score_images(method.score, test, reader.classes(plan.tasks).worded(method.prompt_template))
-    groups, use = {"downstream": scored.among_all()}, {"learned": method.router_use()}
-    groups |= predict_apart(method.score, reader, plan.upstream, "upstream")
+    test, seen = reader.images(plan.tasks), reader.classes(plan.tasks).worded(method.prompt_template)
+    vocabulary = Vocabulary([seen, *(reader.classes([part]) for part in plan.upstream)])
+    scored = score_images(method.score, test, seen)
+    groups = {"downstream": scored.among_all()}
+    if plan.upstream:
+        groups["open"] = vocabulary.predict(method.score, test, seen.names)
+    use = {"learned": method.router_use()}
+    for part in plan.upstream:
+        groups |= predict_apart(method.score, reader, [part], "upstream")
+        groups[f"open/{part.dataset}"] = vocabulary.predict(method.score, reader.images([part]), part.names)
     use["upstream"] = method.router_use()
     datasets = [part.dataset for part in (*plan.tasks, *plan.ahead)]
     if backbone.info.has_text and len(datasets) == len(set(datasets)) > 1:  # every task is a dataset of its own

@@ -15,6 +15,8 @@ from keepsight.scenarios.plan_files import Plan
 from keepsight.scenarios.predictions import Evaluation
 from keepsight.scenarios.results import Findings
 
+OPEN_KEYS = [f"{model}open_{group}_accuracy" for group in ("downstream", "upstream") for model in ("", "frozen_")]
+
 
 def measure(layout: Layout, plan: Plan, evaluations: Sequence[Evaluation]) -> Findings:
     downstream = [evaluation.downstream for evaluation in evaluations]
@@ -31,6 +33,7 @@ def measure(layout: Layout, plan: Plan, evaluations: Sequence[Evaluation]) -> Fi
         "frozen_last_accuracy": frozen_curve[-1],
         "forgetting": accuracy.forgetting(matrix),
         "bwt": accuracy.backward_transfer(matrix),
+        **dict.fromkeys(OPEN_KEYS),
         **_attention_drift(layout, len(evaluations)),
     }
     details: dict[str, Any] = {
@@ -39,6 +42,15 @@ def measure(layout: Layout, plan: Plan, evaluations: Sequence[Evaluation]) -> Fi
         "accuracy_matrix": matrix,
         "test_images": len(right),
     }
+    if others := evaluations[-1].under("open"):
+        for group, parts in {"downstream": [evaluations[-1].groups["open"]], "upstream": others.values()}.items():
+            ours = np.concatenate([100.0 * (one.method == one.labels) for one in parts])
+            theirs = np.concatenate([100.0 * (one.frozen == one.labels) for one in parts])
+            summary |= {f"open_{group}_accuracy": ours.mean(), f"frozen_open_{group}_accuracy": theirs.mean()}
+            intervals[f"open_{group}_accuracy"] = bootstrap.interval([ours])
+        details["open_upstream"] = {
+            name: {"method": one.accuracy(), "frozen": one.frozen_accuracy()} for name, one in others.items()
+        }
     if evaluations[-1].under("domain"):
         domains = [list(evaluation.under("domain").values()) for evaluation in evaluations]
         table = [[one.accuracy() for one in row] for row in domains]

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from keepsight.layout import Layout
 from keepsight.report import figures, text
-from keepsight.report.content import Curve, Gallery, Report, Sample
+from keepsight.report.content import Curve, Gallery, Report, Sample, Table
 from keepsight.scenarios.class_incremental import probes
 from keepsight.scenarios.plan_files import Plan
 from keepsight.scenarios.predictions import Evaluation, Predictions
@@ -32,6 +32,13 @@ def compose(layout: Layout, plan: Plan, summary: Json, details: Json) -> Report:
         *text.retention_rows(summary),
     ]
     tables = [matrix_table("Accuracy on each task", details["accuracy_matrix"])]
+    if "open_upstream" in details:
+        rows += [
+            text.score_row(summary, "Open, downstream", "open_downstream_accuracy", "among learned and upstream names"),
+            text.score_row(summary, "Open, upstream", "open_upstream_accuracy", "among the same names"),
+        ]
+        sets = [[name, *map(text.number, one.values())] for name, one in details["open_upstream"].items()]
+        tables.append(Table("Accuracy among all names", ["upstream set", "last", "frozen"], sets))
     if "domain_matrix" in details:
         rows += [
             text.score_row(summary, "MTIL Transfer", "mtil_transfer", "on datasets that are still to come"),

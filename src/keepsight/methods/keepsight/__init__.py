@@ -1,0 +1,1 @@
+"""Keepsight's own method. See docs/methods/keepsight.md."""

@@ -1,0 +1,154 @@
+"""Our own method: its mathematics, and its choice between learned and unseen names."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import mahalanobis
+from torch.nn.functional import normalize
+
+from keepsight.learning import configuration
+from keepsight.learning.inputs import Classes, Images, Task
+from keepsight.learning.method import cosines
+from keepsight.methods.keepsight.levels import Level, Metric
+from keepsight.params import chain
+from workspace import REPOSITORY
+
+DIM = 48
+seeds = st.integers(0, 2**16)
+
+
+class World:
+    """Six classes around their texts. The last two are never learned."""
+
+    def __init__(self, seed=0, noise=0.08):
+        self.random, self.noise = torch.Generator().manual_seed(seed), noise
+        texts = normalize(torch.randn(6, DIM, generator=self.random), dim=1)
+        self.classes = Classes(tuple("abcdef"), ((),) * 6, texts)
+        self.inner_means = torch.randn(6, 2, 20, generator=self.random)
+
+    def images(self, labels, looks_like=None):
+        """Their final features can be those of other classes."""
+        final = self.classes.frozen[labels if looks_like is None else looks_like]
+        final = final + self.noise * torch.randn(final.shape, generator=self.random)
+        inner = self.inner_means[labels] + 0.5 * torch.randn(len(labels), 2, 20, generator=self.random)
+        return Images(list(range(len(labels))), final, lambda rows: inner[rows])
+
+    def taught(self, images, labels, sizes=(2, 2), bindings=()):
+        method = configuration.build(configuration.resolve(REPOSITORY / "gin", "keepsight", bindings=bindings))
+        method.attach(SimpleNamespace(info=SimpleNamespace(has_text=True, logit_scale=30.0)))
+        for end, size in zip(np.cumsum(sizes), sizes, strict=True):
+            rows = ((labels >= end - size) & (labels < end)).nonzero().flatten()
+            method.learn(Task(images[rows], labels[rows], self.classes[:end], end - size, None, None), None)
+            method.known = self.classes.names[:end]
+            method.score(images, self.classes)  # whatever this caches must not outlive the task
+        return method
+
+
+def each(classes, count):
+    return torch.tensor(classes).repeat_interleave(count)
+
+
+def accuracy(scores, labels):
+    return (scores.argmax(1) == labels).float().mean()
+
+
+@given(seeds, st.floats(0.01, 3))
+def test_a_metric_gives_mahalanobis_distances_under_the_shrunk_covariance(seed, shrinkage):
+    random = torch.Generator().manual_seed(seed)
+    first, second, x = (torch.randn(count, 5, generator=random) for count in (7, 4, 3))
+    metric = Metric.of(Level.of_class(first) + Level.of_class(second), 9, shrinkage)
+    covariance = (6 * np.cov(first.T) + 3 * np.cov(second.T)) / 9
+    inverse = np.linalg.inv(covariance + shrinkage * covariance.diagonal().mean() * np.eye(5))
+    expected = [[mahalanobis(row, members.mean(0), inverse) ** 2 for members in (first, second)] for row in x]
+    np.testing.assert_allclose(metric.distances(x), expected, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("count", [20, 100, 2000])
+def test_the_typical_distance_is_that_of_new_images_also_with_fewer_images_than_dimensions(count):
+    random = torch.Generator().manual_seed(0)
+    train, new = (torch.randn(rows, 200, generator=random) * torch.linspace(0.2, 2, 200) for rows in (count, 4000))
+    metric = Metric.of(Level.of_class(train), count - 1, 0.5)
+    assert metric.distances(new).mean() == pytest.approx(metric.typical * (1 + 1 / count), rel=0.1)
+
+
+def test_lean_is_in_standard_deviations():
+    random = torch.Generator().manual_seed(0)
+    train, new = (torch.randn(4000, 6, generator=random) * torch.arange(1, 7) + 3 for _ in range(2))
+    metric, labels = Metric.of(Level.of_class(train), 3999, 1e-6), torch.zeros(4000, dtype=torch.long)
+    directions = torch.eye(6)[5].expand(4000, 6)
+    lean = metric.lean(new + 12 * directions, labels, directions)
+    assert (lean.mean(), lean.std()) == pytest.approx((2, 1), abs=0.06)
+
+
+@given(seeds, st.sampled_from([(1, 3), (3, 1), (1, 1, 1, 1)]))
+def test_the_split_into_tasks_does_not_matter(seed, sizes):
+    world, labels = World(seed), each(range(4), 5)
+    train, test = world.images(labels), world.images(each(range(6), 2))
+    at_once, in_turn = (world.taught(train, labels, one).score(test, world.classes) for one in ((4,), sizes))
+    torch.testing.assert_close(in_turn, at_once)
+
+
+def test_inner_features_tell_apart_what_the_output_cannot():
+    world, labels = World(), each(range(4), 20)
+    train, test = (world.images(labels, looks_like=labels * 0) for _ in range(2))
+    with_inner, without = (world.taught(train, labels, bindings=[f"inner_features = {one}"]) for one in (True, False))
+    assert accuracy(with_inner.score(test, world.classes[:4]), labels) == 1
+    assert accuracy(without.score(test, world.classes[:4]), labels) < 0.5
+
+
+def test_a_learned_class_keeps_its_images_where_the_texts_would_call_them_unseen():
+    world, labels = World(), each(range(4), 30)
+    misleading = labels.where(labels != 0, 5)  # class a looks like the text of f
+    method = world.taught(world.images(labels, misleading), labels)
+    test = world.images(labels, misleading)
+    assert accuracy(cosines(test.frozen, world.classes.frozen), labels) == 0.75
+    assert accuracy(method.score(test, world.classes), labels) > 0.97
+    unseen = each([4, 5], 30)
+    assert accuracy(method.score(world.images(unseen), world.classes), unseen) > 0.97
+
+
+@pytest.mark.parametrize(("bindings", "found"), [([], 1), (["use_lean = False", "use_strangeness = False"], 0)])
+def test_an_unseen_name_needs_the_test_to_win(bindings, found):
+    world, labels, unseen = World(), each(range(4), 30), each([4, 5], 10)
+    method = world.taught(world.images(labels), labels, bindings=bindings)
+    assert accuracy(method.score(world.images(unseen), world.classes), unseen) == found
+
+
+def test_a_strange_image_can_still_get_a_learned_name():
+    world, labels = World(), each(range(4), 30)
+    method = world.taught(world.images(labels), labels)
+    world.noise = 0.2
+    assert accuracy(method.score(world.images(labels), world.classes), labels) > 0.95
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_with_one_image_a_class_the_texts_decide(copies):
+    world, labels, everything = World(), each(range(4), copies), each(range(6), 5)
+    method = world.taught(world.images(torch.arange(4))[labels], labels)
+    scores = method.score(world.images(everything), world.classes)
+    assert scores.isfinite().all()
+    assert accuracy(scores, everything) == 1
+
+
+def test_the_order_and_letter_case_of_mixed_names_do_not_matter():
+    world, labels = World(), each(range(4), 10)
+    method, test = world.taught(world.images(labels), labels), world.images(each(range(6), 3))
+    order = [5, 2, 0, 4, 3, 1]
+    other = Classes(tuple("abcdef"[n].upper() for n in order), ((),) * 6, world.classes.frozen[order])
+    torch.testing.assert_close(method.score(test, other), method.score(test, world.classes)[:, order])
+
+
+def test_it_takes_no_pass_through_a_tower_and_its_export_scores_mixed_names_alike(encoded, tmp_path):
+    workspace = encoded.copy(tmp_path / "w", method="keepsight", tasks=chain(2), upstream=["far"])
+    workspace.plan().train().summarise()
+    assert not any(count for name, count in workspace.details()["cost"].items() if name != "stored_bytes")
+    model, files = workspace.exported(tmp_path / "model")
+    names = [*model.classes, "car", "jet", "ship"]
+    scored = workspace.evaluation(2).groups["open"]
+    assert [one["label"] for one in model.predict(files, names)] == [
+        names[n] for n in scored.method[scored.ids.argsort()]
+    ]
