@@ -39,7 +39,7 @@ def done(first_run, tmp_path):
 
 
 def test_mistakes_are_looked_for_before_any_long_work(first_run):
-    assert first_run.ran[:3] == ["check", "method", "backbone"]
+    assert first_run.ran[:4] == ["check", "code", "method", "backbone"]
     assert set(first_run.ran) >= TRAINING | SUMMING_UP
 
 
@@ -116,11 +116,11 @@ def test_appending_a_task_trains_that_task_alone(done):
 
 def test_library_code_reruns_the_stages_that_use_it(done):
     done.edit("src/keepsight/methods/finetune.py", "Sequential tuning", "Tuning")
-    assert done.repro() == ["method"]
+    assert done.repro() == ["code", "method"]
     done.edit("src/keepsight/metrics/bootstrap.py", "RESAMPLES = 4000", "RESAMPLES = 7")
-    assert set(done.repro()) == {"method"} | SUMMING_UP
+    assert set(done.repro()) == {"code", "method"} | SUMMING_UP
     done.edit("src/keepsight/methods/experts.py", "SCALE = 0.1", "SCALE = 0.2")
-    assert set(done.repro()) == {"method"} | TRAINING | SUMMING_UP
+    assert set(done.repro()) == {"code", "method"} | TRAINING | SUMMING_UP
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,7 @@ def test_the_documented_method_works_from_outside_the_package(done):
     assert [name for name, _ in files] == ["src/nearest_neighbour.py", "gin/nearest-neighbour.gin"]
     tiny.write(done.root, dict(files))
     done.keepsight("use", "--method", "nearest-neighbour", "--bind", "k = 3")
-    assert set(done.repro()) == {"check", "method"} | TRAINING | SUMMING_UP
+    assert set(done.repro()) == {"check", "code", "method"} | TRAINING | SUMMING_UP
     assert done.result("summary.json")["last_accuracy"] > 90
     done.keepsight("export", "../model")
     tiny.write(done.root.parent / "source-animals", tiny.files(["cat"]))

@@ -45,6 +45,10 @@ class Layout:
         return self.work / "checked.json"
 
     @property
+    def code(self) -> Path:
+        return self.work / "code"
+
+    @property
     def view_request(self) -> Path:
         return self.work / "view_request.json"
 

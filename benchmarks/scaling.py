@@ -1,0 +1,47 @@
+"""Time and peak memory of a whole run, at some size and at ten times the images.
+
+    python -m benchmarks.scaling METHOD IMAGES [small]
+
+The model is a random ViT-B/16 at 32 px. With `small` it has two narrow blocks, which leaves the pipeline's own
+cost to be seen. Each size runs in a new process, and its imports are not timed.
+"""
+
+import multiprocessing
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from keepsight.benchmarking.in_process import Pipeline
+from keepsight.benchmarking.workload import Sizes, Workload
+
+
+def prepare(root: Path, method: str, images: int, small: bool) -> Pipeline:
+    """Half of the images train, a quarter test, and a quarter are upstream."""
+    sizes = Sizes(photo=(32, 32))
+    sizes.model["vision_cfg"] |= {"image_size": 32, **({"layers": 2, "width": 64} if small else {})}
+    sizes.model["text_cfg"] |= {"layers": 2, "width": 64} if small else {}
+    load = Workload(root, sizes, "float32")
+    learned, other = load.dataset("learned", 10, images // 20, images // 4), load.dataset("other", 10, 0, images // 4)
+    return load.pipeline(method, learned, 2, upstream=[other.name])
+
+
+def run(pipeline: Pipeline) -> tuple[float, float]:
+    started = time.perf_counter()
+    pipeline.run_all()
+    return time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3  # on Linux
+
+
+def apart(work: object, *arguments: object) -> object:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+if __name__ == "__main__":
+    method, fewer = sys.argv[1], int(sys.argv[2])
+    for images in (fewer, 10 * fewer):
+        with tempfile.TemporaryDirectory() as folder:
+            seconds, megabytes = apart(run, apart(prepare, Path(folder), method, images, "small" in sys.argv))
+        print(f"{method}, {images:,} images: {seconds:.1f} s, {megabytes:,.0f} MB")
