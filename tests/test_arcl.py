@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from timm.models._hub import save_for_hf
 
 import tiny
-from keepsight.backbones.attention import self_attentions
 from keepsight.backbones.backbone import Backbone
 from keepsight.backbones.fetch import save_backbone
 from keepsight.backbones.names import resolve
@@ -19,6 +18,7 @@ from keepsight.errors import KeepsightError
 from keepsight.learning import configuration
 from keepsight.learning.checkpoint import Checkpoint
 from keepsight.methods.arcl import masks
+from keepsight.methods.arcl.attention import self_attentions
 from keepsight.methods.arcl.gradients import scale_steps, step_ratio
 from keepsight.methods.arcl.method import Arcl
 from keepsight.metrics.attention import drift

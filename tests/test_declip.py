@@ -9,11 +9,11 @@ from torch.nn.functional import binary_cross_entropy, normalize
 
 import tiny
 from keepsight.backbones.backbone import Backbone
-from keepsight.backbones.prompts import PromptedText
 from keepsight.errors import KeepsightError
 from keepsight.learning import configuration
 from keepsight.learning.checkpoint import Checkpoint
 from keepsight.methods.multi_label.declip import adaptive_temperature, presence_loss, progressive_temperature
+from keepsight.methods.multi_label.prompts import PromptedText
 from keepsight.params import chain
 from workspace import REPOSITORY, Workspace
 

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from keepsight.serving.model import Model
 
 __all__ = ["KeepsightError", "load"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def load(folder: str | os.PathLike[str], trust_code: bool = False) -> "Model":

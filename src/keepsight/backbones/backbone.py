@@ -2,11 +2,11 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from keepsight.backbones import blocks, loading
 from keepsight.backbones.device import device
 from keepsight.backbones.folder import BackboneInfo
 from keepsight.data.images import Blob, decode
+from keepsight.data.parallel import prefetched
 from keepsight.errors import KeepsightError
 from keepsight.progress import track
 from keepsight.scaling import splitting
@@ -24,8 +25,6 @@ from keepsight.scaling.memory import UNLIMITED, Memory
 from keepsight.scaling.splitting import Rows
 from keepsight.storage import require_whole
 
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 _MOST_IMAGES = 256
 _TOKENS_IN_CACHE = 1600  # on a CPU, a larger batch of a ViT-B is a fifth slower
 
@@ -212,15 +211,3 @@ class Backbone:
         if not (pooled_at_end or masks_padding):
             return tokens
         return tokens[:, : int((tokens != tower.pad_id).any(0).nonzero().max()) + 1]
-
-
-def prefetched(fetch: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
-    """`map`, one job ahead in a thread. `fetch` must draw no random numbers."""
-    with ThreadPoolExecutor(1) as thread:
-        pending = None
-        for job in jobs:
-            ready, pending = pending, thread.submit(fetch, job)
-            if ready:
-                yield ready.result()
-        if pending:
-            yield pending.result()

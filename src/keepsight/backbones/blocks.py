@@ -14,6 +14,11 @@ from keepsight.scaling.splitting import repeating
 TAPS = 4
 
 
+def vit_blocks(tower: nn.Module) -> list[Any]:
+    """Of open_clip's or timm's."""
+    return [block for block in tower.modules() if hasattr(block, "attn") and hasattr(block, "mlp")]
+
+
 def class_token_blocks(tower: Any) -> list[Any]:
     """The blocks of one of open_clip's plain ViTs whose output is its class token. Empty for any other tower."""
     blocks = list(getattr(getattr(tower, "transformer", None), "resblocks", ()))
@@ -65,8 +70,7 @@ def checkpoint_blocks(model: nn.Module) -> None:
 @contextmanager
 def tapped(tower: nn.Module) -> Iterator[list[Tensor]]:
     """Collects the mean normalised token, [B, width], that enters the last block of each quarter of a ViT."""
-    blocks = [block for block in tower.modules() if hasattr(block, "attn") and hasattr(block, "mlp")]
-    norms: list[Any] = [getattr(block, "ln_1", None) or getattr(block, "norm1", None) for block in blocks]
+    norms: list[Any] = [getattr(block, "ln_1", None) or getattr(block, "norm1", None) for block in vit_blocks(tower)]
     if len({getattr(norm, "normalized_shape", None) for norm in norms}) != 1 or None in norms:
         norms = []  # no ViT, or one whose width changes
     means: list[Tensor] = []

@@ -35,6 +35,19 @@ def feed_forwards(tower: nn.Module) -> list[FeedForward]:
     return found
 
 
+def qkv_weights(tower: nn.Module) -> list[tuple[nn.Module, str]]:
+    """(module, name) of every attention input weight: stacked as [3d, d], or one [d, d] each."""
+    found = []
+    for path, module in tower.named_modules():
+        if getattr(module, "in_proj_weight", None) is not None:
+            found.append((module, "in_proj_weight"))
+        elif isinstance(module, nn.Linear) and path.rpartition(".")[2] in ("qkv", "query", "key", "value"):
+            found.append((module, "weight"))
+    if not found:
+        raise KeepsightError(f"The backbone's {type(tower).__name__} has no attention weights. Choose a ViT backbone.")
+    return found
+
+
 def _feed_forward(block: Any) -> FeedForward | None:
     if hasattr(block, "ln_2") and hasattr(block, "ls_2"):
         return FeedForward(block.ln_2, block.ls_2, block.ln_2.normalized_shape[0])

@@ -2,8 +2,8 @@
 
 import multiprocessing
 import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from typing import TypeVar
 
 from keepsight.progress import track
@@ -26,3 +26,15 @@ def run_jobs(work: Callable[[Job], Result], jobs: Sequence[Job], title: str) -> 
         return
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
         yield from track(pool.map(work, jobs), title, len(jobs))
+
+
+def prefetched(fetch: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+    """`map`, one job ahead in a thread. `fetch` must draw no random numbers."""
+    with ThreadPoolExecutor(1) as thread:
+        pending = None
+        for job in jobs:
+            ready, pending = pending, thread.submit(fetch, job)
+            if ready:
+                yield ready.result()
+        if pending:
+            yield pending.result()

@@ -28,9 +28,8 @@ class Card:
     counts: dict[str, list[int]]  # images per split and class
     origin: str  # where the split comes from
     kind: Kind = "single-label"
-    images: dict[str, int] = field(
-        default_factory=dict
-    )  # per split; with several labels, fewer than `counts` add up to
+    # Per split. With several labels, fewer than `counts` add up to.
+    images: dict[str, int] = field(default_factory=dict)
 
     def save(self, folder: Path) -> None:
         CARD.write(folder / CARD_FILE, *self.stored())

@@ -39,9 +39,8 @@ def resolve(
             )
         raise unknown("method", name, methods)
     folder = methods[name].parent
-    if tuning not in (
-        tunings := [PAPER, *sorted({path.parent.name for path in folder.glob("*/*.gin")} - {*SCENARIOS})]
-    ):
+    tunings = [PAPER, *sorted({path.parent.name for path in folder.glob("*/*.gin")} - {*SCENARIOS})]
+    if tuning not in tunings:
         raise unknown("tuning", tuning, tunings)
     gin.clear_config()
     for path in (methods[name], folder / tuning / f"{name}.gin"):

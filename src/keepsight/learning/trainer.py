@@ -11,8 +11,8 @@ from accelerate import Accelerator
 from accelerate.utils import send_to_device
 from torch import Tensor, nn
 
-from keepsight.backbones.backbone import prefetched
 from keepsight.backbones.device import device
+from keepsight.data.parallel import prefetched
 from keepsight.errors import KeepsightError
 from keepsight.progress import track
 from keepsight.scaling.splitting import average_gradients, processes, summed

@@ -8,8 +8,8 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import register_parametrization
 
-from keepsight.backbones.attention import qkv_weights
 from keepsight.backbones.backbone import Backbone
+from keepsight.backbones.seams import qkv_weights
 from keepsight.methods.tuning import SequentialTuning
 
 

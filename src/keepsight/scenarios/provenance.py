@@ -12,6 +12,7 @@ from keepsight.layout import Layout
 from keepsight.learning.checkpoint import Checkpoint
 from keepsight.scenarios.plan_files import Plan, train_file
 from keepsight.scenarios.predictions import Evaluation
+from keepsight.scenarios.traits import TRAITS
 
 
 def stamp(layout: Layout, plan: Plan, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -33,7 +34,7 @@ def stamp(layout: Layout, plan: Plan, settings: Mapping[str, Any]) -> dict[str, 
         "backbone": backbone.name,
         "weights": backbone.weights,
         **settings,
-        **({"decoding": asdict(Decoding.load(layout.backbone))} if settings["scenario"] == "generation" else {}),
+        **({"decoding": asdict(Decoding.load(layout.backbone))} if TRAITS[settings["scenario"]].generates else {}),
         "image_size": settings["image_size"] or backbone.image_size,
         "datasets": datasets,
         "tasks": [part.names for part in plan.tasks],

@@ -10,6 +10,7 @@ from keepsight.data.features import Features
 from keepsight.errors import KeepsightError
 from keepsight.layout import Layout
 from keepsight.learning.checkpoint import Checkpoint
+from keepsight.params import Scenario
 from keepsight.scenarios.plan_files import Plan, evaluate_file
 from keepsight.scenarios.results import DETAILS
 from keepsight.storage import Array, Format, read_arrays, write_arrays
@@ -22,7 +23,7 @@ BACKBONE, CHECKPOINT, CODE = "backbone", "checkpoint", "code"  # an export's fol
 
 @dataclass(frozen=True)
 class About:
-    scenario: str
+    scenario: Scenario
     image_size: int
     precision: str
     tasks: list[list[str]]  # each task's classes or topics

@@ -21,6 +21,7 @@ from keepsight.learning.checkpoint import Checkpoint
 from keepsight.learning.inputs import Classes, Images, fill
 from keepsight.learning.lifecycle import load_method
 from keepsight.scenarios import step
+from keepsight.scenarios.traits import TRAITS
 from keepsight.serving import code, files
 from keepsight.serving.bundle import Bundle
 
@@ -46,7 +47,7 @@ class Model:
         self, images: files.Source | Iterable[files.Source], classes: Sequence[str] | None = None, question: str = ""
     ) -> list[dict[str, Any]]:
         """For each image its `path`, and its `label`, `labels` or `text`. See docs/using.md."""
-        writes = self._bundle.about.scenario == "generation"
+        writes = TRAITS[self._bundle.about.scenario].generates
         if writes and classes is not None:
             raise KeepsightError("This model writes text, so ask it a question.")
         if question and not writes:

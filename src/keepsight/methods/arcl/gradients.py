@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from keepsight.backbones.attention import Inside
+from keepsight.methods.arcl.attention import Inside
 from keepsight.scaling.splitting import processes, summed
 
 RATIO_LIMIT = 10.0

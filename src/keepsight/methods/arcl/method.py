@@ -11,12 +11,12 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, linear, pad
 from torch.utils.data import TensorDataset
 
-from keepsight.backbones.attention import Inside, self_attentions
 from keepsight.backbones.backbone import Backbone
 from keepsight.learning.augmentation import Augmentation, augment
 from keepsight.learning.inputs import Images, PixelExamples, Task
 from keepsight.learning.trainer import Phase, Trainer, step_decay
 from keepsight.methods.arcl import masks
+from keepsight.methods.arcl.attention import Inside, self_attentions
 from keepsight.methods.arcl.gradients import masked_gradient, scale_steps
 from keepsight.methods.gaussians import ClassGaussians
 from keepsight.methods.heads import HeadMethod

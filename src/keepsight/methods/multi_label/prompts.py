@@ -1,4 +1,4 @@
-"""The seams for learned prompts: vectors among a text's words, and extra keys and values in image blocks."""
+"""DeCLIP's prompts: vectors among a text's words, and extra keys and values in image blocks."""
 
 import torch
 from torch import Tensor, nn

@@ -1,4 +1,4 @@
-"""The seam for methods that change attention weights, or look inside attention."""
+"""Attention computed step by step, so that its maps and gradients can be read."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from keepsight.backbones.blocks import vit_blocks
 from keepsight.errors import KeepsightError
 
 
@@ -48,26 +49,12 @@ class SelfAttention:
 
 def self_attentions(image_tower: nn.Module) -> list[SelfAttention]:
     """Every block's attention, for open_clip's and timm's ViTs with one class token."""
-    blocks: list[Any] = [block for block in image_tower.modules() if hasattr(block, "attn") and hasattr(block, "mlp")]
-    found = [_plain(block.attn) for block in blocks]
+    found = [_plain(block.attn) for block in vit_blocks(image_tower)]
     if not found or None in found or any(getattr(part, "num_prefix_tokens", 1) != 1 for part in image_tower.modules()):
         raise KeepsightError(
             "This method needs an image tower with plain attention and one class token. Choose a ViT backbone."
         )
     return [attention for attention in found if attention]
-
-
-def qkv_weights(tower: nn.Module) -> list[tuple[nn.Module, str]]:
-    """(module, name) of every attention input weight: stacked as [3d, d], or one [d, d] each."""
-    found = []
-    for path, module in tower.named_modules():
-        if getattr(module, "in_proj_weight", None) is not None:
-            found.append((module, "in_proj_weight"))
-        elif isinstance(module, nn.Linear) and path.rpartition(".")[2] in ("qkv", "query", "key", "value"):
-            found.append((module, "weight"))
-    if not found:
-        raise KeepsightError(f"The backbone's {type(tower).__name__} has no attention weights. Choose a ViT backbone.")
-    return found
 
 
 def _plain(attention: Any) -> SelfAttention | None:
