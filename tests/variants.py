@@ -6,10 +6,11 @@ from safetensors.numpy import load_file
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from keepsight.benchmarking.in_process import Pipeline
+from keepsight.learning.configuration import method_files
 from keepsight.params import chain
 from keepsight.scaling.splitting import joined
 from keepsight.storage import read_json, write_json
-from workspace import methods_of
+from workspace import REPOSITORY, methods_of
 
 EXTRA = {
     "dfa-moe": ["num_task_experts = 3", "augmentation = ['flip', 'occlusion']", "lambda_b_con = 1.0"],
@@ -18,7 +19,6 @@ EXTRA = {
     "area": ["epochs = 2", "view_images_per_class = 3"],
     "declip": ["epochs = 1"],
 }
-WITHOUT_STEPS = ("zero-shot", "prototype", "gda", "keepsight")
 VARIANTS = [
     *(("encoded", name) for name in methods_of("class_incremental")),
     *(("scenes", name) for name in methods_of("multi_label")),
@@ -32,9 +32,9 @@ def planned(request, variant, root, **values):
     data, name = variant
     source = request.getfixturevalue(data if data in ("encoded", "scenes") else "captioned")
     source = source[data] if isinstance(source, dict) else source
-    bindings = EXTRA.get(name, []) + (
-        [] if name in WITHOUT_STEPS else [f"batch_size = {17 if data == 'encoded' else 5}"]
-    )
+    bindings = list(EXTRA.get(name, []))
+    if "batch_size" in method_files(REPOSITORY / "gin", source.params.scenario)[name].read_text():
+        bindings.append(f"batch_size = {17 if data == 'encoded' else 5}")
     if source.params.scenario == "generation" and name != "zero-shot":
         bindings += ["epochs = 1", "all_captions = False", *(["tune_encoder = True"] if data == "blip2" else [])]
     chosen = {"method": name, "bindings": bindings, "tasks": chain(2), "upstream": source.params.upstream[:1]}

@@ -15,7 +15,7 @@ from keepsight.backbones.device import device
 from keepsight.data.parallel import prefetched
 from keepsight.errors import KeepsightError
 from keepsight.progress import track
-from keepsight.scaling.splitting import average_gradients, processes, summed
+from keepsight.scaling.splitting import average_gradients, processes, require_one_stream, summed
 
 Schedule = Callable[[int, int], float]  # (step, all steps) -> a factor on every learning rate
 # A loss may yield the terms of a sum. Each is differentiated at once, so memory holds one term's graph.
@@ -110,6 +110,7 @@ class Trainer:
                 optimizer.step()
                 optimizer.zero_grad()
                 self._trained.update(parameters)
+                require_one_stream()
                 if after_epoch and (step + 1) * phase.epochs % steps == 0:
                     after_epoch()
 

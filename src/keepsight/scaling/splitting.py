@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from keepsight.backbones.device import accelerator_state, device
+from keepsight.errors import KeepsightError
 from keepsight.scaling.roles import is_launched
 
 Rows = TypeVar("Rows", bound=Tensor | tuple[Tensor, ...])  # with one row for each row of the batch
@@ -113,6 +114,15 @@ def summed(value: Tensor) -> Tensor:
 def joined(items: Sequence[T]) -> list[T]:
     """Every process's items, in the order of the processes. It also waits for all of them."""
     return list(utils.gather_object(list(items)) if processes() > 1 else items)
+
+
+def require_one_stream() -> None:
+    """Processes whose random streams had parted would pair one batch's features with another's labels."""
+    if processes() > 1 and len(set(joined([torch.get_rng_state().numpy().tobytes()]))) > 1:
+        raise KeepsightError(
+            "The processes drew different random numbers. Inside a tower, a method must draw them by `drawn`: "
+            "see docs/new-method.md. Or set `processes: 1`."
+        )
 
 
 def average_gradients(parameters: Sequence[Tensor]) -> None:
