@@ -152,3 +152,17 @@ def test_it_takes_no_pass_through_a_tower_and_its_export_scores_mixed_names_alik
     assert [one["label"] for one in model.predict(files, names)] == [
         names[n] for n in scored.method[scored.ids.argsort()]
     ]
+
+
+@pytest.mark.parametrize(("threshold", "expected"), [(0.45, 1), (0.55, 0)])
+def test_the_threshold_is_a_share_of_the_way_between_the_two_texts(threshold, expected):
+    world, labels = World(), each(range(4), 30)
+    method = world.taught(
+        world.images(labels), labels, bindings=["use_strangeness = False", f"threshold = {threshold}"]
+    )
+    start, step = method.levels[0].means[0], 0.2 * world.classes.frozen[4]
+    # An image that lies half a step from its class's mean, where the texts prefer the unseen name.
+    method.features = lambda images: [(start + step / 2)[None], *(one.means[:1] for one in method.levels[1:])]
+    texts = torch.stack([-0.1 * start, step - 0.1 * start])
+    scores = method.score(world.images(labels[:1]), Classes(("a", "new"), ((), ()), texts))
+    assert scores.argmax() == expected

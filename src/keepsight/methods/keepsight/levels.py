@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,13 @@ class Metric:
         centre = self.means.mean(0)  # without it, float32 would lose the differences
         return torch.cdist(x @ self.whitening - centre, self.means - centre).square()
 
+    def length(self, steps: Tensor) -> Tensor:
+        """[B, d] -> [B], in standard deviations."""
+        return (steps @ self.whitening).square().sum(1).sqrt()
+
     def lean(self, x: Tensor, labels: Tensor, directions: Tensor) -> Tensor:
         """How far each x [B, d] lies from its class's mean along a direction [B, d], in standard deviations."""
-        along = torch.nn.functional.normalize(directions @ self.whitening, dim=1)
+        along = normalize(directions @ self.whitening, dim=1)
         return ((x @ self.whitening - self.means[labels]) * along).sum(1)
 
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import gin
 import torch
-from pydantic import FiniteFloat, PositiveFloat
+from pydantic import PositiveFloat
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -31,7 +31,7 @@ class Keepsight(FrozenHeadMethod):
 
     # gin/keepsight.gin says what each means.
     shrinkage: PositiveFloat
-    threshold: FiniteFloat
+    threshold: PositiveFloat
     inner_features: bool
     use_lean: bool
     use_strangeness: bool
@@ -87,8 +87,10 @@ class Keepsight(FrozenHeadMethod):
         column, label = column_of[choice], label_of[choice]
         best_unseen, unseen = by_text.index_fill(1, column_of, -torch.inf).max(1)
 
-        novelty = self.novelty(features[0], distances[rows, label], label, texts[unseen] - texts[column])
-        margin = torch.minimum(best_unseen - by_text[rows, column], novelty - self.threshold)
+        step = texts[unseen] - texts[column]
+        novelty = self.novelty(features[0], distances[rows, label], label, step)
+        needed = self.threshold * self.metrics[0].length(step)
+        margin = torch.minimum(best_unseen - by_text[rows, column], novelty - needed)
         scores = by_text + (margin - best_unseen)[:, None]
         return scores.scatter_reduce(1, column_of.expand_as(head), head - best[:, None], "amax", include_self=False)
 
