@@ -103,7 +103,8 @@ def test_inner_features_tell_apart_what_the_output_cannot():
 def test_a_learned_class_keeps_its_images_where_the_texts_would_call_them_unseen():
     world, labels = World(), each(range(4), 30)
     misleading = labels.where(labels != 0, 5)  # class a looks like the text of f
-    method = world.taught(world.images(labels, misleading), labels)
+    # These texts lie less than half as far apart as the stitched model's, so the share is higher.
+    method = world.taught(world.images(labels, misleading), labels, bindings=["threshold = 0.25"])
     test = world.images(labels, misleading)
     assert accuracy(cosines(test.frozen, world.classes.frozen), labels) == 0.75
     assert accuracy(method.score(test, world.classes), labels) > 0.97
