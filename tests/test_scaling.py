@@ -60,6 +60,11 @@ def test_micro_batches_and_checkpointing_give_what_whole_batches_give(request, a
     assert_same_outputs(learn(workspace), alone[variant])
 
 
+def test_pieces_that_fit_the_cache_give_what_whole_batches_give(request, alone, tmp_path, monkeypatch):
+    monkeypatch.setattr(Backbone, "_best_batch_size", lambda self: 5)
+    assert_same_outputs(learn(planned(request, ("encoded", "dfa-moe"), tmp_path / "w")), alone["encoded", "dfa-moe"])
+
+
 def kept_for_backward(clip, memory):
     backbone, sizes = Backbone(clip, memory=memory), []
     backbone.model.visual.requires_grad_(True)

@@ -19,6 +19,7 @@ EXTRA = {
     "area": ["epochs = 2", "view_images_per_class = 3"],
     "declip": ["epochs = 1"],
 }
+BATCH_SIZES = {"encoded": 17, "scenes": 23}  # one less than a task has; those with texts have 12 or 6
 VARIANTS = [
     *(("encoded", name) for name in methods_of("class_incremental")),
     *(("scenes", name) for name in methods_of("multi_label")),
@@ -28,13 +29,13 @@ VARIANTS = [
 
 
 def planned(request, variant, root, **values):
-    """Two tasks. With 18 images each, the last batch of 17 has one image, and so a process has none."""
+    """Two tasks. A last batch has one image, and so leaves a process with none."""
     data, name = variant
     source = request.getfixturevalue(data if data in ("encoded", "scenes") else "captioned")
     source = source[data] if isinstance(source, dict) else source
     bindings = list(EXTRA.get(name, []))
     if "batch_size" in method_files(REPOSITORY / "gin", source.params.scenario)[name].read_text():
-        bindings.append(f"batch_size = {17 if data == 'encoded' else 5}")
+        bindings.append(f"batch_size = {BATCH_SIZES.get(data, 5)}")
     if source.params.scenario == "generation" and name != "zero-shot":
         bindings += ["epochs = 1", "all_captions = False", *(["tune_encoder = True"] if data == "blip2" else [])]
     chosen = {"method": name, "bindings": bindings, "tasks": chain(2), "upstream": source.params.upstream[:1]}

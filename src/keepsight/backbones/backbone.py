@@ -103,7 +103,8 @@ class Backbone:
             with self.autocast():
                 return self._image_tower(self.normalised(pixels)).float()
 
-        return self.split(encode, pixels)
+        piece = self.batch_size if self.device.type == "cpu" else None
+        return splitting.split(encode, pixels, micro_batch=self.memory.micro_batch, piece=piece)
 
     def tokens(self, prompts: Sequence[str]) -> Tensor:
         return self._without_padding(self.tokenizer(list(prompts)))

@@ -48,22 +48,23 @@ def share(total: int) -> range:
     return range(total)[start : start + size]
 
 
-def split(work: Callable[..., Rows], *columns: Any, micro_batch: int | None = None) -> Rows:
+def split(work: Callable[..., Rows], *columns: Any, micro_batch: int | None = None, piece: int | None = None) -> Rows:
     """`work(*columns)`, for work that treats each row by itself, and draws random numbers only by `drawn`.
 
     Micro-batches keep no activations. The backward pass runs each once more, and adds up their gradients.
+    Without them, rows go a `piece` at a time, which keeps all activations and is only a matter of speed.
     """
     total = len(columns[0])
-    if _part.get() or (processes() == 1 and total <= (micro_batch or total)):
+    step = micro_batch or piece or total
+    if _part.get() or (processes() == 1 and total <= step):
         return work(*columns)
     own = share(total)
     rows = own or range(1)  # a process without rows still has to draw, and to take part in the backward pass
-    step = micro_batch or len(rows)
     parts = [Part(rows[start : start + step], total, bool(own)) for start in range(0, len(rows), step)]
-    pieces = []
+    pieces, twice = [], bool(micro_batch) and len(parts) > 1 and torch.is_grad_enabled()
     for part in parts:
         with _rewinding(part is not parts[-1]):
-            pieces.append(_run(work, part, columns, twice=len(parts) > 1 and torch.is_grad_enabled()))
+            pieces.append(_run(work, part, columns, twice))
     joined: Rows = utils.concatenate(pieces)
     if processes() > 1:
         joined = utils.recursively_apply(lambda one: _Gather.apply(one[: len(own)], total), joined)
