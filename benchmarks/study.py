@@ -60,7 +60,7 @@ def command(*words: str) -> None:
 
 def run(name: str, only: list[str]) -> None:
     study, project = STUDIES[name], Layout(Path())
-    command("keepsight", "use", *study.choice.split(), "--precision", "float32", "--method", "zero-shot")
+    command("keepsight", "use", *study.choice.split(), "--method", "zero-shot")
     command("dvc", "repro", "plan")
     params = load(project.params)
     methods = study.methods or method_files(Path("gin"), params.scenario)

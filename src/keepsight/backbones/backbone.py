@@ -21,12 +21,11 @@ from keepsight.data.parallel import prefetched
 from keepsight.errors import KeepsightError
 from keepsight.progress import track
 from keepsight.scaling import splitting
-from keepsight.scaling.memory import UNLIMITED, Memory
+from keepsight.scaling.memory import UNLIMITED, Memory, keep_freed_memory
 from keepsight.scaling.splitting import Rows
 from keepsight.storage import require_whole
 
 _MOST_IMAGES = 256
-_TOKENS_IN_CACHE = 1600  # on a CPU, a larger batch of a ViT-B is a fifth slower
 
 
 class Backbone:
@@ -61,6 +60,10 @@ class Backbone:
         self._require_weights()
         with torch.random.fork_rng(devices=[]):  # building it draws numbers, and when that happens must not matter
             model = self._load().to(self.device)
+        if self.device.type == "cpu":
+            keep_freed_memory()
+            if self._bfloat16:
+                blocks.unfuse_attention(model)
         if self.memory.checkpointing:
             for part in self._checkpointed(model):
                 blocks.checkpoint_blocks(part)
@@ -69,6 +72,11 @@ class Backbone:
     def read_class_token_only(self) -> None:
         """For a method that reads nothing else of the last image block. Hooks there then see that token alone."""
         blocks.shorten_last_block(self.model.visual)
+
+    def fix_weights(self) -> None:
+        """For a method that trains none of the model's own weights. They are then rounded once, not on every pass."""
+        if self._bfloat16:
+            blocks.store_in_bfloat16(self.model)
 
     def split(self, work: Callable[..., Rows], *columns: Any) -> Rows:
         """`work(*columns)`, shared among the processes, and in micro-batches."""
@@ -135,12 +143,14 @@ class Backbone:
         return normalize(torch.stack([normalize(group, dim=1).mean(0) for group in self.encode_groups(prompts)]), dim=1)
 
     def over_images(self, work: Callable[..., Rows], images: Sequence[Blob], title: str, *more: Any) -> Iterator[Rows]:
-        """`work(pixels, *more)` for each batch in order. A process decodes only its share, one batch ahead."""
+        """`work(pixels, *more)` for each batch in order. A process decodes only its share."""
         step = self.batch_size * splitting.processes()
         batches = [range(len(images))[start : start + step] for start in range(0, len(images), step)]
         shares = [[images[batch[row]] for row in splitting.share(len(batch)) or [0]] for batch in batches]
         self._resize  # noqa: B018  (load the model in this thread, which owns the random stream)
-        for pixels, batch in zip(track(prefetched(self.pixels, shares), title, len(shares)), batches, strict=True):
+        # A CPU has no core to spare: one thread that is held up by a decoder stalls all the others.
+        decoded = map(self.pixels, shares) if self.device.type == "cpu" else prefetched(self.pixels, shares)
+        for pixels, batch in zip(track(decoded, title, len(shares)), batches, strict=True):
             columns = [column[batch.start : batch.stop] for column in more]
             yield splitting.split(lambda _, *own, pixels=pixels: work(pixels, *own), batch, *columns)
 
@@ -174,13 +184,12 @@ class Backbone:
         if self.device.type != "cpu":
             return _MOST_IMAGES
         tokens = (self.image_size // (self.info.patch_size or 16)) ** 2 + 1
-        return min(max(_TOKENS_IN_CACHE // tokens, 1), 32)
+        return min(max(blocks.TOKENS_IN_CACHE // tokens, 1), 32)
 
     @cached_property
     def _frozen_tower(self) -> Any:
         self.read_class_token_only()
-        if self._bfloat16:
-            blocks.store_in_bfloat16(self.model.visual)
+        self.fix_weights()
         return self.model.visual
 
     def _require_weights(self) -> None:

@@ -1,5 +1,6 @@
 """The pipeline's own stages, called in this process, without DVC and its cache."""
 
+import gc
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ class Pipeline:
         if "stages" not in sys.modules:  # outside a project, those of the release serve
             sys.path.insert(0, str(HOME))
         getattr(import_module(f"stages.{stage}"), stage)(self.layout, self.params, *map(str, arguments))
+        gc.collect()  # the stage's model, which the end of its own process would free
 
     def changed(self, **values: object) -> "Pipeline":
         return Pipeline(self.layout, Params.model_validate(self.params.model_dump() | values))

@@ -111,6 +111,7 @@ class DfaMoe(TowerTuning):
     def attach(self, backbone: Backbone) -> None:
         super().attach(backbone)
         backbone.read_class_token_only()
+        backbone.fix_weights()
         self.image = self.learned.image = adapt(backbone.model.visual, self.adapter)
         self.text = self.learned.text = adapt(backbone.model.text, self.adapter)
         self.queue = self.learned.queue = FeatureQueue(self.moco_queue_size, backbone.info.embed_dim)

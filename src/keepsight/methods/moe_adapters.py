@@ -27,6 +27,7 @@ class MoeAdapters(SequentialTuning):
     def attach(self, backbone: Backbone) -> None:
         super().attach(backbone)
         backbone.read_class_token_only()
+        backbone.fix_weights()
         self.learned.image = adapt(backbone.model.visual, self.mixture)
         self.learned.text = adapt(backbone.model.text, self.mixture)
         self.log = RouterLog(self.learned.image)

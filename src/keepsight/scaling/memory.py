@@ -1,6 +1,10 @@
-"""The two params that trade time for memory."""
+"""Trading time for memory: two params, and the allocator."""
 
+import ctypes
+import platform
 from dataclasses import dataclass
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 @dataclass(frozen=True)
@@ -10,3 +14,11 @@ class Memory:
 
 
 UNLIMITED = Memory()
+
+
+def keep_freed_memory() -> None:
+    """glibc would hand activations back to the system after every block, and fault them in again for the next."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 2**25)  # the most that it allows
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
