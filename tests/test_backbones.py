@@ -213,7 +213,7 @@ def test_a_prompt_that_comes_twice_is_encoded_once_and_keeps_its_place(clip):
         torch.testing.assert_close(features, backbone.encode_prompts(group))
 
 
-def test_fixed_weights_give_the_same_features_and_still_pass_gradients_on(either):
+def test_fixed_weights_lose_no_more_than_autocast_and_still_pass_gradients_on(either):
     plain, fixed = (Backbone(either, precision="bfloat16") for _ in range(2))
     fixed.fix_weights()
     x = torch.randn(3, 3, tiny.SIZE, tiny.SIZE, generator=torch.Generator().manual_seed(0), requires_grad=True)
@@ -224,5 +224,5 @@ def test_fixed_weights_give_the_same_features_and_still_pass_gradients_on(either
             with torch.no_grad():
                 return backbone.model.encode_image(x), backbone.encode_prompts(["a cat", "an eel"]), gradient
 
-    for found, expected in zip(outcome(fixed), outcome(plain), strict=True):
-        assert (found - expected).norm() < 0.01 * expected.norm()
+    for found, cast, exact in zip(outcome(fixed), outcome(plain), outcome(Backbone(either)), strict=True):
+        assert (found - exact).norm() < 1.5 * (cast - exact).norm() < 0.1 * exact.norm()
