@@ -8,8 +8,9 @@ import pytest
 import tiny
 from keepsight import cli
 from keepsight.benchmarking import frozen_rows, plain_moe, suite
-from keepsight.benchmarking.workload import Sizes
+from keepsight.benchmarking.workload import Sizes, Workload
 from keepsight.errors import KeepsightError
+from keepsight.storage import read_json
 
 SIZES = Sizes(
     tiny.CLIP_CONFIG, photo=(40, 32), classes=5, scored=6, step_batch=4, step_classes=2, shots=2, tasks=2, matrix_rows=2
@@ -56,3 +57,13 @@ def test_without_clip_benchmark_its_row_is_null():
 def test_an_unknown_row_is_refused():
     with pytest.raises(KeepsightError, match="Did you mean 'sequence_speedup'"):
         suite.measure(["sequence"])
+
+
+def test_a_run_in_one_process_inherits_nothing_from_the_method_before(tmp_path):
+    load = Workload(tmp_path, SIZES, "float32")
+    pipeline = load.pipeline("arcl", load.dataset("learned", 4, 2, 4), 2, tuning="small")
+    pipeline.run_all()
+    assert "attention_drift" in read_json(load.layout.results / "summary.json")
+    (pipeline := pipeline.changed(method="gda")).plan()
+    pipeline.finish()
+    assert "attention_drift" not in read_json(load.layout.results / "summary.json")

@@ -119,3 +119,9 @@ def test_a_folder_of_results_is_a_run(real, project, tmp_path):
     write_json(tmp_path / "kept/summary.json", real.summary)
     write_json(tmp_path / "kept/details.json", real.details)
     assert re.search(rf"gda +1 +{real.summary['last_accuracy']:.1f}", project.keepsight("compare", tmp_path / "kept"))
+
+
+def test_every_method_has_a_mark_of_its_own_in_the_plot(run):
+    (axes,) = formats.plot(rank([run(number, method=f"m{number}") for number in range(20)], None)).axes
+    marks = {(bar.lines[0].get_marker(), bar.lines[0].get_color()) for bar in axes.containers}
+    assert len(marks) == len(axes.containers) == 21  # with the frozen model

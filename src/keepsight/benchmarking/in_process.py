@@ -1,6 +1,7 @@
 """The pipeline's own stages, called in this process, without DVC and its cache."""
 
 import gc
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -36,7 +37,9 @@ class Pipeline:
             self.run("features", name)
 
     def plan(self) -> None:
-        """Views that are already there stay, if the method asks for the same."""
+        """An earlier run's outputs go, as under DVC. Its views stay, if this method asks for the same."""
+        for folder in (self.layout.checkpoint(0).parent, self.layout.evaluation(0).parent, self.layout.results):
+            shutil.rmtree(folder, ignore_errors=True)
         request = self.layout.view_request
         before = request.read_bytes() if request.exists() else None
         self.run("check")

@@ -22,6 +22,7 @@ LEGEND = (
     "Scores are means over runs ± their standard deviation. Brackets hold paired 95% intervals over the scored "
     "images, which do not cover other seeds."
 )
+MARKERS = "osD^vp*"  # seven of them and matplotlib's ten colours give 70 pairs
 
 
 def as_table(ranking: Ranking) -> Table:
@@ -161,9 +162,8 @@ def _draw(axes: Axes, ranking: Ranking) -> None:
     handles, labels = [], []
     for place, line in enumerate(ranking.lines):
         x, y = line.scores.get(across, Spread(0, None)), line.scores[main]
-        handles.append(
-            axes.errorbar(x.mean, y.mean, y.deviation, x.deviation, "osD^v"[place % 5], capsize=3, fillstyle="none")
-        )
+        marker = MARKERS[place % len(MARKERS)]
+        handles.append(axes.errorbar(x.mean, y.mean, y.deviation, x.deviation, marker, capsize=3, fillstyle="none"))
         labels.append(textwrap.fill(line.label, 34))
     if ranking.frozen is not None:
         handles.append(axes.errorbar(0, ranking.frozen, fmt="x", markersize=10, color=figures.FROZEN_COLOUR))
