@@ -14,7 +14,7 @@ from keepsight.errors import KeepsightError, brief
 from keepsight.layout import Layout
 from keepsight.learning import lifecycle
 from keepsight.learning.configuration import method_files
-from keepsight.params import Params, chain, read_document, validate
+from keepsight.params import RESOURCES, Params, chain, read_document, validate
 from keepsight.project import checks, params_file, pinned, presets
 from keepsight.scenarios.traits import TRAITS, scenario_for
 
@@ -35,7 +35,13 @@ def use(layout: Layout, choice: Choice) -> str:
     """Returns what will run. Nothing is written unless all of it is valid."""
     if not stored_names(layout.data):
         pinned.put_in_place(layout)
-    values = presets.defaults() | dict(read_document(layout.params))
+    written = dict(read_document(layout.params))
+    if lacking := [key for key in RESOURCES if key in choice.values and key not in written]:
+        raise KeepsightError(
+            f"This project's params.yaml has no {brief(lacking)}, so its code may predate that. "
+            "Run `keepsight refresh`, which brings the key and the code."
+        )
+    values = presets.defaults() | written
     remarks: list[str] = []
     catalogue = layout.pipeline / "backbones.yaml"
     # Once there are results, only a preset changes their precision.
@@ -65,7 +71,7 @@ def use(layout: Layout, choice: Choice) -> str:
         from keepsight.backbones.fetch import check_name  # imports open_clip, which takes seconds
 
         check_name(resolve(params.backbone, catalogue))
-    params_file.update(layout.params, params.model_dump())
+    params_file.update(layout.params, params.model_dump(exclude=set(RESOURCES) - set(written)))
     remarks += [f"{name} is not in data/ yet: {advice}." for name, advice in missing.items()]
     if missing.keys() & set(params.upstream):
         remarks.append("To leave upstream sets out: `keepsight use --without A,B`.")
