@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import itertools
 import shutil
 from unittest import mock
 
@@ -11,6 +12,7 @@ import torch
 from safetensors.torch import load_file
 
 import tiny
+from keepsight.data import embeddings
 from keepsight.data.features import Features
 from keepsight.data.images import Blob
 from keepsight.data.shards import Shards
@@ -89,7 +91,8 @@ def test_training_reads_only_the_current_tasks_training_images(trained, tmp_path
     with mock.patch.object(Blob, "read", autospec=True, side_effect=Blob.read) as read:
         workspace.train(2)
     opened = {call.args[0] for call in read.call_args_list}
-    assert opened <= set(Shards(layout.shards("animals")).blobs("train", features.ids[allowed]))
+    inner = itertools.compress(embeddings.blobs(layout.features("animals")), allowed)
+    assert opened <= {*Shards(layout.shards("animals")).blobs("train", features.ids[allowed]), *inner}
     assert checkpoint(workspace, 2) == checkpoint(trained, 2)
 
 

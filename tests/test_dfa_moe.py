@@ -1,7 +1,7 @@
 """The properties that follow from the definitions of DFA-MoE and MoE-Adapters."""
 
 import dataclasses
-import types
+from unittest import mock
 
 import open_clip
 import pytest
@@ -37,7 +37,7 @@ def on_clip_vit_b16(name, *bindings):
     with torch.device("meta"):
         model = open_clip.CustomTextCLIP(**open_clip.get_model_config("ViT-B-16"))
     method = configuration.build(configuration.resolve(REPOSITORY / "gin", name, bindings=bindings))
-    method.attach(types.SimpleNamespace(model=model, info=types.SimpleNamespace(embed_dim=512)))
+    method.attach(mock.Mock(model=model, info=mock.Mock(embed_dim=512)))
     return sum(parameter.numel() for parameter in method.learned.parameters())
 
 

@@ -149,7 +149,7 @@ def test_stored_embeddings_are_those_of_the_image(captioned, tmp_path, monkeypat
 
     monkeypatch.setattr(embeddings, "IMAGES_PER_FILE", 4)
     embeddings.write(tmp_path, computed.numpy())
-    assert np.array_equal([embeddings.read(blob, 32) for blob in embeddings.blobs(tmp_path)], computed)
+    assert np.array_equal([embeddings.read(blob, -1, 32) for blob in embeddings.blobs(tmp_path)], computed)
     (tmp_path / "embeddings-000001.safetensors").write_bytes(b"")
     with pytest.raises(KeepsightError, match="cut short"):
         embeddings.blobs(tmp_path)
