@@ -23,8 +23,12 @@ class Pipeline:
     def run(self, stage: str, *arguments: object) -> None:
         if "stages" not in sys.modules:  # outside a project, those of the release serve
             sys.path.insert(0, str(HOME))
-        getattr(import_module(f"stages.{stage}"), stage)(self.layout, self.params, *map(str, arguments))
-        gc.collect()  # the stage's model, which the end of its own process would free
+        gc.freeze()  # so that the collection below need not walk all of torch
+        try:
+            getattr(import_module(f"stages.{stage}"), stage)(self.layout, self.params, *map(str, arguments))
+            gc.collect()  # the stage's model, which the end of its own process would free
+        finally:
+            gc.unfreeze()
 
     def changed(self, **values: object) -> "Pipeline":
         return Pipeline(self.layout, Params.model_validate(self.params.model_dump() | values))
