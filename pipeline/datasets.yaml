@@ -159,6 +159,65 @@ domainnet:
   classes: 345
   fetch: DomainNet from ai.bu.edu/M3SDA, and sort it by its lists into FOLDER/train/CLASS and FOLDER/test/CLASS
   template: 'an image of a {}.'
+# The splits behind published figures, read from a local copy. The downloads above are VTAB's splits.
+eurosat-coop:
+  split_of: eurosat
+  classes: 10
+  images: {train: 13500, val: 5400, test: 8100}
+  split_file: split_zhou_EuroSAT.json
+  fetch: EuroSAT's 2750/ and split_zhou_EuroSAT.json, as CoOp's DATASETS.md describes, and put both in one FOLDER
+  template: 'a centered satellite photo of {}.'
+flowers102-coop:
+  split_of: flowers102
+  classes: 102
+  images: {train: 4093, val: 1633, test: 2463}
+  split_file: split_zhou_OxfordFlowers.json
+  fetch: Flowers-102's jpg/ and split_zhou_OxfordFlowers.json, as CoOp's DATASETS.md describes, and put both in one FOLDER
+  template: 'a photo of a {}, a type of flower.'
+caltech101-coop:
+  split_of: caltech101
+  classes: 100
+  images: {train: 4128, val: 1649, test: 2465}
+  split_file: split_zhou_Caltech101.json
+  fetch: 101_ObjectCategories/ and split_zhou_Caltech101.json, as CoOp's DATASETS.md describes, and put both in one FOLDER
+flowers102-official:
+  split_of: flowers102
+  classes: 102
+  images: {train: 1020, val: 1020, test: 6149}
+  split_file: setid.mat
+  names_file: flowers102.txt  # as CLIP's authors word them
+  fetch: Flowers-102's jpg/, setid.mat and imagelabels.mat from Oxford's Visual Geometry Group, into one FOLDER
+  template: 'a photo of a {}, a type of flower.'
+cifar100-official:
+  split_of: cifar100
+  classes: 100
+  images: {train: 50000, test: 10000}
+  fetch: CIFAR-100 as image files, sorted into FOLDER/train/CLASS and FOLDER/test/CLASS
+  templates: &cifar  # those of CLIP's authors
+    - a photo of a {}.
+    - a blurry photo of a {}.
+    - a black and white photo of a {}.
+    - a low contrast photo of a {}.
+    - a high contrast photo of a {}.
+    - a bad photo of a {}.
+    - a good photo of a {}.
+    - a photo of a small {}.
+    - a photo of a big {}.
+    - a photo of the {}.
+    - a blurry photo of the {}.
+    - a black and white photo of the {}.
+    - a low contrast photo of the {}.
+    - a high contrast photo of the {}.
+    - a bad photo of the {}.
+    - a good photo of the {}.
+    - a photo of the small {}.
+    - a photo of the big {}.
+cifar10-official:
+  split_of: cifar10
+  classes: 10
+  images: {train: 50000, test: 10000}
+  fetch: CIFAR-10 as image files, sorted into FOLDER/train/CLASS and FOLDER/test/CLASS
+  templates: *cifar
 voc:
   aliases: [pascal-voc]
   kind: multi-label
@@ -182,8 +241,8 @@ vqav2:
 textcaps:
   kind: captions
   classes: 9
-  fetch: TextCaps' train and val JSON files, and train_images/, into one folder
+  fetch: TextCaps' train and val JSON files, their Rosetta OCR files, and train_images/, into one folder
 textvqa:
   kind: questions
   classes: 9
-  fetch: TextVQA's train and val JSON files, and train_images/, into one folder
+  fetch: TextVQA's train and val JSON files, their Rosetta OCR files, and train_images/, into one folder

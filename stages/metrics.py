@@ -19,7 +19,7 @@ def metrics(layout: Layout, params: Params) -> None:
         "scored_on": params.scored_on,
         "seed": params.seed,
     }
-    left_out = [name for name in Catalogue(layout.pipeline).pool(params.pool) if name not in params.datasets]
+    left_out = Catalogue(layout.pipeline).pool(params.pool, without=params.datasets)
     results.write(layout, step(params.scenario, "metrics").measure, len(params.tasks), stamped, left_out)
 
 

@@ -1,12 +1,14 @@
 """`keepsight add`, and the papers' datasets from a hub on loopback."""
 
 import functools
+import json
 import types
 from unittest import mock
 
 import huggingface_hub
 import open_clip
 import pytest
+import scipy.io
 import torch
 from clip_benchmark import webdataset_builder
 from clip_benchmark.datasets.builder import build_wds_dataset
@@ -17,7 +19,7 @@ from hub_server import REVISION, Hub
 from keepsight.data.catalogue import Catalogue
 from keepsight.data.features import Features
 from keepsight.data.sources import hub as hub_source
-from keepsight.data.store import Card
+from keepsight.data.store import Card, read_samples
 from keepsight.errors import KeepsightError
 from keepsight.layout import Layout
 from keepsight.params import Params, chain
@@ -127,6 +129,42 @@ def test_a_local_copy_gets_the_catalogues_names_and_template(project):
     assert card.templates == ["a centered satellite photo of {}."]
 
 
+@pytest.fixture
+def flowers(tmp_path):
+    """Both of its published splits in one folder. Image n is of class n mod 102, counted from 1."""
+    images = {f"jpg/image_{n:05d}.jpg": tiny.encoded(tiny.picture("ant", n), "JPEG") for n in range(1, 206)}
+    rows = [[f"image_{n:05d}.jpg", n % 2, ["rose", "lily"][n % 2]] for n in range(1, 7)]
+    split = json.dumps({"train": rows[:4], "test": rows[4:]})
+    folder = tiny.write(tmp_path / "flowers", images | {"split_zhou_OxfordFlowers.json": split})
+    scipy.io.savemat(folder / "imagelabels.mat", {"labels": [[n % 102 + 1 for n in range(205)]]})
+    scipy.io.savemat(folder / "setid.mat", {"trnid": [range(102, 0, -1)], "valid": [[205]], "tstid": [range(103, 205)]})
+    return folder
+
+
+def test_each_entry_reads_its_own_split_and_says_how_the_copy_differs(project, flowers):
+    printed = project.keepsight("add", "flowers102-official", flowers)
+    assert "has 6149 test images, and this copy has 102" in printed
+    card = Card.load(folder := project.layout.data / "flowers102-official")
+    named = {one.source: card.classes[one.label] for one in read_samples(folder, "test")}
+    assert (named["jpg/image_00103.jpg"], named["jpg/image_00112.jpg"]) == ("pink primrose", "globe thistle")
+    assert card.templates == ["a photo of a {}, a type of flower."]
+    project.keepsight("add", "flowers102-coop", flowers)
+    assert Card.load(project.layout.data / "flowers102-coop").counts == {"train": [2, 2], "test": [1, 1]}
+
+
+def test_no_other_split_is_stored_under_the_name_of_a_published_one(project, flowers, tmp_path):
+    unsplit = tiny.write(tmp_path / "unsplit", tiny.files(train=3))
+    (flowers / "imagelabels.mat").write_text("not MATLAB's")
+    for arguments, message in [
+        (["eurosat-coop", flowers], "no folder with split_zhou_EuroSAT.json"),
+        (["cifar10-official", unsplit], "has no test split"),
+        (["flowers102-coop", flowers, "--resplit"], "Add it as flowers102"),
+        (["flowers102-official", flowers], "are not those of Flowers-102"),
+    ]:
+        with pytest.raises(KeepsightError, match=message):
+            project.keepsight("add", *arguments)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -184,7 +222,8 @@ def test_the_baseline_stage_scores_as_clip_benchmark_does(exported, clip, clip_s
 def test_a_preset_runs_whole_against_the_hub_and_names_what_was_left_out(project, hub, clip_source):
     kept = ["cars", "sst2", "kitti-distance"]
     left_out = [name for name in CATALOGUE.pool("dfa-cil") if name not in (*kept, "fer2013")]
-    project.keepsight("use", "fer2013", "--backbone", f"local-dir:{clip_source}", "--without", ",".join(left_out))
+    choice = ("--backbone", f"local-dir:{clip_source}", "--order", "label", "--without", ",".join(left_out))
+    project.keepsight("use", "fer2013", *choice)
     for name in ("fer2013", *kept):
         project.keepsight("add", name)
     project.repro()

@@ -1,6 +1,7 @@
 """The papers' datasets by name, from pipeline/datasets.yaml."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +22,12 @@ class Known:
     unsplit: bool = False  # the hub's copy is all test images, so `add` splits it
     kind: Kind | None = None  # what to read, where one layout holds several kinds
     names: dict[str, str] = field(default_factory=dict)
+    # For an entry that stands for one published split of a dataset.
+    split_of: str | None = None  # that dataset's entry
+    split_file: str | None = None  # the file that defines the split
+    images: dict[str, int] = field(default_factory=dict)  # per split
+    names_file: str | None = None  # in pipeline/names/
+    templates: list[str] = field(default_factory=list)  # in place of `template`
 
     def how_to_get(self) -> str:
         if self.hub:
@@ -46,9 +53,11 @@ class Catalogue:
         known = self.find(spelling)
         return known.name if known else spelling
 
-    def pool(self, protocol: str | None) -> list[str]:
-        """The datasets that a protocol scores."""
-        return [name for name, known in self.datasets.items() if protocol == "dfa-cil" and known.index is not None]
+    def pool(self, protocol: str | None, without: Iterable[str] = ()) -> list[str]:
+        """The datasets that a protocol scores, less those in `without`. Any split of a dataset stands for it."""
+        taken = {(name in self.datasets and self.datasets[name].split_of) or name for name in without}
+        members = [name for name, known in self.datasets.items() if protocol == "dfa-cil" and known.index is not None]
+        return [name for name in members if name not in taken]
 
 
 def _plain(name: str) -> str:

@@ -2,13 +2,14 @@
 
 import shutil
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from keepsight.data import ingest
 from keepsight.data.catalogue import Catalogue, Known
 from keepsight.data.sources import detection, hub, topics
-from keepsight.data.sources.listing import Listing
+from keepsight.data.sources.listing import Listing, child_named
 from keepsight.data.store import TEXT_KINDS, Card, Kind, stored_names
 from keepsight.errors import KeepsightError, brief, unknown
 from keepsight.layout import Layout
@@ -41,6 +42,8 @@ def add(layout: Layout, request: Request) -> str:
         raise KeepsightError(f"{unknown('dataset', name, catalogue.datasets)} For your own data, give its PATH.")
     if request.test_only and request.choices.resplit:
         raise KeepsightError("--test-only keeps no training images, and --resplit makes some. Choose one.")
+    if known and known.split_of and request.choices.resplit:
+        raise KeepsightError(f"{name} is a published split, which --resplit would undo. Add it as {known.split_of}.")
     pinned.put_in_place(layout)
     _check_free(layout, name, request.replace)
 
@@ -52,12 +55,11 @@ def add(layout: Layout, request: Request) -> str:
         if request.path is None and known is None:  # one that a refresh brought
             findings = ingest.Findings(Card.load(shutil.copytree(starter, scratch / "new")), [])
         else:
-            listing, choices = _listing(request, known, scratch)
+            listing, choices = _listing(request, known, layout.pipeline, scratch)
             listing = topics.assign(listing, request.topics, layout.pipeline / "topics")
             findings = ingest.ingest(listing, choices, scratch / "new")
         _swap_in(layout, scratch / "new", layout.data / name, scratch / "old")
-    if known and (count := len(findings.card.classes)) != known.classes:
-        findings.notes.append(f"The papers' {name} has {known.classes} classes, and this copy has {count}.")
+    findings.notes.extend(_differences(known, findings.card) if known else ())
     return _report(name, findings)
 
 
@@ -72,14 +74,17 @@ def _check_free(layout: Layout, name: str, overwrite: bool) -> None:
             raise KeepsightError(f"data/{other} exists. Choose another name, or overwrite {other} with --replace.")
 
 
-def _listing(request: Request, known: Known | None, scratch: Path) -> tuple[Listing, ingest.Choices]:
+def _listing(request: Request, known: Known | None, pipeline: Path, scratch: Path) -> tuple[Listing, ingest.Choices]:
     choices = request.choices
     if known:
-        choices = replace(choices, known_names=known.names, known_templates=[known.template])
+        choices = replace(choices, known_names=known.names, known_templates=known.templates or [known.template])
+    if known and known.names_file and not choices.names_file:
+        choices = replace(choices, names_file=pipeline / "names" / known.names_file)
     if request.path:
-        listing = detection.read(
-            request.path, scratch, request.label_column, request.kind or (known.kind if known else None)
-        )
+        path = _split_file(known, request.path) if known and known.split_file else request.path
+        listing = detection.read(path, scratch, request.label_column, request.kind or (known.kind if known else None))
+        if known and known.split_of and not any(entry.split in ("test", "val") for entry in listing.entries):
+            raise KeepsightError(f"{request.path} has no test split. For {known.name}, {known.how_to_get()}.")
     elif known and known.hub:
         snapshot = hub.download(known.hub, request.test_only)
         listing = detection.read(snapshot, scratch)
@@ -92,6 +97,23 @@ def _listing(request: Request, known: Known | None, scratch: Path) -> tuple[List
         kept = next((split for split in ("test", "val") if split in splits), None)
         listing.entries = [replace(entry, split="test") for entry in listing.entries if kept in (None, entry.split)]
     return listing, choices
+
+
+def _split_file(known: Known, path: Path) -> Path:
+    """One folder may hold the files of several splits, and only this entry's will do."""
+    path, wanted = path.expanduser(), str(known.split_file).casefold()
+    found = child_named(path, wanted) if path.is_dir() else path
+    if not found or found.name.casefold() != wanted:
+        raise KeepsightError(f"{path} is no folder with {known.split_file}. For {known.name}, {known.how_to_get()}.")
+    return found
+
+
+def _differences(known: Known, card: Card) -> Iterator[str]:
+    if (count := len(card.classes)) != known.classes:
+        yield f"The papers' {known.name} has {known.classes} classes, and this copy has {count}."
+    for split, images in known.images.items():
+        if split in card.counts and (found := card.size(split)) != images:
+            yield f"The papers' {known.name} has {images} {split} images, and this copy has {found}."
 
 
 def _swap_in(layout: Layout, new: Path, target: Path, old: Path) -> None:

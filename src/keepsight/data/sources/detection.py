@@ -8,6 +8,7 @@ from keepsight.data.sources import (
     coco,
     coop,
     flickr,
+    flowers,
     folders,
     label_table,
     parquet,
@@ -48,6 +49,8 @@ def _read(path: Path, scratch: Path, how: _Reading) -> Listing:
         return _read_tables([path], how) or label_table.read([path], how.label_column, how.kind)
     if ending == ".json":
         return _read_annotations([path], how, path) or coop.read(path)
+    if flowers.is_split_file(path):
+        return flowers.read(path)
     if ending == ".parquet":
         return parquet.read(path.parent, [path], how.label_column, how.spool)
     if tars.is_webdataset(path):
@@ -78,6 +81,8 @@ def _read_folder(root: Path, how: _Reading) -> Listing:
         tables = [one for one in tables if label_table.has_label_column(one, how.label_column)]
     if listing := _read_tables(tables, how):
         return listing
+    if not folders.has_classes(root) and (split_files := list(filter(flowers.is_split_file, inside))):
+        return flowers.read(split_files[0])
     if years := [folder for folder in (root, *subfolders) if voc.is_root(folder)]:
         if len(years) > 1:
             raise KeepsightError(f"Name one of the folders: {brief(folder.name for folder in years)}.")
