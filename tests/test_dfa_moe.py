@@ -1,6 +1,7 @@
 """The properties that follow from the definitions of DFA-MoE and MoE-Adapters."""
 
 import dataclasses
+import math
 from unittest import mock
 
 import open_clip
@@ -9,10 +10,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import normalize
+from torch.utils.data import TensorDataset
 
+from keepsight.backbones.backbone import Backbone
 from keepsight.learning import configuration, lifecycle
 from keepsight.learning.checkpoint import Checkpoint
-from keepsight.learning.trainer import warm_cosine
+from keepsight.learning.trainer import Trainer, warm_cosine
 from keepsight.methods.dfa_moe import DualPathway, FeatureQueue, contrastive_loss
 from keepsight.methods.experts import Experts, Mixture, NoisyTopK
 from keepsight.params import chain
@@ -210,3 +213,46 @@ def test_the_half_scale_control_halves_the_adapters_output():
 def test_the_schedule_warms_up_then_falls_and_caps_the_warm_up():
     assert [warm_cosine(2)(step, 4) for step in range(4)] == pytest.approx([0.5, 1, 1, 0.5])
     assert [warm_cosine(30)(step, 2) for step in range(2)] == [0.5, 1]
+
+
+def steps_taken(name, images, *bindings):
+    """The rate of every step on a task of so many images, as a share of the full rate, and its batch's size."""
+    method, taken = configuration.build(configuration.resolve(REPOSITORY / "gin", name, bindings=bindings)), []
+    optimizer = torch.optim.SGD([weight := torch.ones(1)], lr=1.0)
+
+    def loss(batch):
+        taken.append((optimizer.param_groups[0]["lr"], len(batch)))
+        return weight.sum()
+
+    Trainer("task", torch.nn.Module()).fit(method.phase("", 1), TensorDataset(torch.arange(images)), loss, optimizer)
+    return taken
+
+
+@pytest.mark.parametrize("name", ["moe-adapters", "dfa-moe"])
+def test_a_short_task_stays_in_the_warm_up_and_takes_one_more_step(name):
+    assert steps_taken(name, 200) == [(1 / 30, 128), (2 / 30, 72), (3 / 30, 128)]
+    assert steps_taken(name, 200, "fixed_warmup = False", "extra_step = False") == [(0.5, 128), (1, 72)]
+
+
+@pytest.mark.parametrize("batches", [30, 40])
+def test_a_step_at_rate_zero_is_not_taken(batches):
+    rates = [rate for rate, _ in steps_taken("moe-adapters", 128 * batches)]
+    assert (len(rates), rates[29]) == (batches, 1)
+    assert rates[30:] == pytest.approx([(1 + math.cos(math.pi * step / 10)) / 2 for step in range(batches - 30)])
+
+
+@pytest.mark.parametrize("name", ["moe-adapters", "dfa-moe"])
+@torch.no_grad()
+def test_a_small_update_survives_bfloat16(clip, name):
+    def stream(update, *bindings):
+        method = configuration.build(configuration.resolve(REPOSITORY / "gin", name, bindings=bindings))
+        method.attach(backbone := Backbone(clip, precision="bfloat16"))
+        method.learned.eval()
+        for path, parameter in method.learned.named_parameters():
+            parameter.fill_(update * path.endswith("up_bias"))
+        with backbone.autocast():
+            return backbone.model.visual.transformer.resblocks[0](torch.linspace(1, 2, 160).view(1, 5, 32).bfloat16())
+
+    torch.testing.assert_close(stream(1e-4) - stream(0), torch.full((1, 5, 32), 1e-5), rtol=0.1, atol=0)
+    rounded = [stream(update, "float32_experts = False") for update in (1e-4, 0)]
+    assert (rounded[0] != rounded[1]).float().mean() < 0.1

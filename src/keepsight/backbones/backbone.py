@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL.Image import Image
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -95,6 +96,15 @@ class Backbone:
         resize = self._resize
         arrays = self._decoders.map(lambda blob: np.asarray(resize(decode(blob.read()))), images)
         return torch.from_numpy(np.stack(list(arrays))).permute(0, 3, 1, 2).contiguous()
+
+    def resized(self, image: Image) -> Image:
+        """By the model's own rule. An image of the right size stays as it is."""
+        fitted: Image = self._resize(image)
+        return fitted
+
+    def originals(self, images: Sequence[Blob]) -> list[Image]:
+        """Decoded, each at its own size."""
+        return list(self._decoders.map(lambda blob: decode(blob.read()), images))
 
     def normalised(self, pixels: Tensor) -> Tensor:
         """uint8 [B, 3, H, W] -> the image tower's input, on the device."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from keepsight.errors import KeepsightError
@@ -17,11 +18,22 @@ class FeedForward:
     exit: nn.Module
     width: int
 
-    def add_parallel(self, branch: Callable[[Tensor], Tensor]) -> None:
-        """From now on, add branch(h) to the branch's output. h is [B, N, width]."""
+    def add_parallel(self, branch: Callable[[Tensor], Tensor], in_float32: bool = False) -> None:
+        """From now on, add branch(h) to the branch's output. h is [B, N, width].
+
+        A bfloat16 sum loses whatever is below 1/500 of it, as a young adapter's output is. `in_float32` computes the
+        branch and the sum in float32, and so keeps the stream in float32 from here on.
+        """
         streams: list[Tensor] = []
+
+        def add(_: nn.Module, inputs: Any, output: Tensor) -> Tensor:
+            if not in_float32:
+                return output + branch(streams.pop())
+            with torch.autocast(output.device.type, enabled=False):
+                return output.float() + branch(streams.pop().float())
+
         self.entry.register_forward_pre_hook(lambda _, inputs: streams.append(inputs[0]))
-        self.exit.register_forward_hook(lambda _, inputs, output: output + branch(streams.pop()))
+        self.exit.register_forward_hook(add)
 
 
 def feed_forwards(tower: nn.Module) -> list[FeedForward]:

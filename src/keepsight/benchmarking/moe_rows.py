@@ -23,13 +23,16 @@ from keepsight.learning.trainer import Trainer
 from keepsight.scenarios.plan_files import Plan, evaluate_file
 from keepsight.scenarios.reading import Reader
 
+# The plain loop takes one step a batch, on images as they are. Both sides must do the same work.
+SAME_WORK = ["extra_step = False", "augmentation = []", "crop_test_images = False"]
+
 
 def train_step_speedup(load: Workload) -> Row:
     batch, count = load.sizes.step_batch, load.sizes.step_classes
     data, nothing = load.dataset("stepped", count, batch // count, 1), torch.empty(batch, 0)
     labels = torch.tensor([label for _, label in data.train])
     images = Images(Shards(load.layout.shards(data.name)).blobs("train", np.arange(batch)), nothing)
-    bindings = [f"batch_size = {batch}", f"epochs_b = {TIMED_STEPS}"]
+    bindings = [*SAME_WORK, f"batch_size = {batch}", f"epochs_b = {TIMED_STEPS}"]
     config = configuration.resolve(load.layout.root / "gin", "dfa-moe", bindings=bindings)
 
     def ours(precision: str) -> Any:
@@ -70,7 +73,9 @@ def sequence_speedup(load: Workload) -> Row:
     sizes = load.sizes
     data = load.dataset("learned", 2 * sizes.tasks, sizes.shots, sizes.tasks * sizes.shots)
     other = load.dataset("upstream", sizes.classes, 0, sizes.scored)
-    pipeline = load.pipeline("dfa-moe", data, sizes.tasks, upstream=[other.name], upstream_budget=sizes.scored)
+    pipeline = load.pipeline(
+        "dfa-moe", data, sizes.tasks, upstream=[other.name], upstream_budget=sizes.scored, bindings=SAME_WORK
+    )
     seconds, _ = timed(pipeline.run_all)
     upstream = [other.test[number] for number in Features.load(load.layout.zero_shot(other.name)).ids]
     prompts = [f"a photo of a {name}." for name in other.classes]

@@ -1,32 +1,99 @@
-"""Random changes to training images. They draw from torch's seeded stream."""
+"""Random changes to images. They draw from torch's seeded stream."""
 
+import io
 import math
+import threading
+import zlib
 from collections.abc import Sequence
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
-Augmentation = list[Literal["flip", "crop", "colour", "autoaugment", "randaugment", "occlusion", "cutout"]]
+from keepsight.backbones.backbone import Backbone
+from keepsight.data.images import Blob, decode
+from keepsight.learning.inputs import Images
+from keepsight.scaling.splitting import own_stream
+
+Step = Literal[
+    "flip",
+    "crop",
+    "bicubic_crop",
+    "slight_crop",
+    "colour",
+    "autoaugment",
+    "cifar_autoaugment",
+    "randaugment",
+    "occlusion",
+    "cutout",
+]
+Augmentation = list[Step]
+_ONE_STREAM = threading.Lock()  # images are decoded in threads, and torchvision draws from the global stream
 
 
 def augment(pixels: Tensor, steps: Sequence[str]) -> Tensor:
     """uint8 [B, 3, H, W] -> the same, with the steps applied in order and drawn anew for each image."""
     if not steps:
         return pixels
+    transform = _transform(steps, pixels.shape[-2:])
+    return torch.stack([transform(image) for image in pixels.cpu()])
+
+
+def augmented(backbone: Backbone, batch: Tensor | Sequence[Image.Image], steps: Sequence[str]) -> Tensor:
+    """A batch of `PixelExamples` -> uint8 [B, 3, H, W]. Original images are changed first, and resized after."""
+    if isinstance(batch, Tensor):
+        return augment(batch, steps)
+    transform = _transform(steps, (backbone.image_size, backbone.image_size))
+    return torch.stack([_tensor(backbone.resized(_picture(transform(_tensor(image))))) for image in batch])
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Cropped(Blob):
+    side: int
+
+    def read(self) -> bytes:
+        content = Blob.read(self)
+        image, transform = decode(content), _transform(["slight_crop"], (self.side, self.side))
+        with _ONE_STREAM, own_stream(zlib.crc32(content)):
+            cropped = transform(image)
+        cropped.save(buffer := io.BytesIO(), "BMP")
+        return buffer.getvalue()
+
+
+def slightly_cropped(images: Images, side: int) -> Images:
+    """Each image under one random `slight_crop`. Its own bytes are the seed, so it always gets the same crop."""
+    return replace(images, blobs=[_Cropped(one.path, one.offset, one.size, side=side) for one in images.blobs])
+
+
+def _transform(steps: Sequence[str], size: Sequence[int]) -> Any:
+    """uint8 [3, H, W] -> the same, or [3, *size] after a crop."""
     from torchvision.transforms import v2  # takes seconds, which a method on cached features never has to spend
 
+    bilinear, bicubic = v2.InterpolationMode.BILINEAR, v2.InterpolationMode.BICUBIC
     known = {
         "flip": v2.RandomHorizontalFlip(),
-        "crop": v2.RandomResizedCrop(pixels.shape[-2:]),
+        "crop": v2.RandomResizedCrop(size),  # 8 to 100% of the area
+        "bicubic_crop": v2.RandomResizedCrop(size, interpolation=bicubic),
+        "slight_crop": v2.RandomResizedCrop(size, scale=(0.9, 1.0), interpolation=bicubic),
         "colour": v2.ColorJitter(0.2, 0.2, 0.2, 0.1),
-        "autoaugment": v2.AutoAugment(),
+        "autoaugment": v2.AutoAugment(interpolation=bilinear),
+        "cifar_autoaugment": v2.AutoAugment(v2.AutoAugmentPolicy.CIFAR10, bilinear),
         "randaugment": v2.RandAugment(),
         "occlusion": occlude,
         "cutout": cut_out,
     }
-    transform = v2.Compose([known[step] for step in steps])
-    return torch.stack([transform(image) for image in pixels.cpu()])
+    return v2.Compose([known[step] for step in steps])
+
+
+def _tensor(image: Image.Image) -> Tensor:
+    return torch.from_numpy(np.array(image)).permute(2, 0, 1)
+
+
+def _picture(image: Tensor) -> Image.Image:
+    return Image.fromarray(image.permute(1, 2, 0).numpy())
 
 
 def occlude(image: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -90,16 +91,20 @@ class Task:
 class PixelExamples:
     """Batches of (uint8 pixels, labels, ...) for `Trainer.fit`, decoded when they are asked for."""
 
-    def __init__(self, backbone: Backbone, images: Images, *columns: Tensor) -> None:
-        """Each column has one row per image, and the first holds the labels."""
-        self._backbone, self._blobs, self._columns = backbone, images.blobs, columns
+    def __init__(self, backbone: Backbone, images: Images, *columns: Tensor, originals: bool = False) -> None:
+        """Each column has one row per image, and the first holds the labels.
+
+        With `originals`, a list of images at their own sizes takes the place of the pixels, for `augmented` to resize.
+        """
+        self._decode = backbone.originals if originals else backbone.pixels
+        self._blobs, self._columns = images.blobs, columns
 
     def __len__(self) -> int:
         return len(self._blobs)
 
-    def __getitem__(self, positions: Tensor) -> tuple[Tensor, ...]:
+    def __getitem__(self, positions: Tensor) -> tuple[Any, ...]:
         blobs = [self._blobs[position] for position in positions.tolist()]
-        return self._backbone.pixels(blobs), *(column[positions] for column in self._columns)
+        return self._decode(blobs), *(column[positions] for column in self._columns)
 
 
 def fill(templates: Sequence[str], names: Sequence[str]) -> tuple[tuple[str, ...], ...]:

@@ -91,6 +91,10 @@ class Method(Learner):
         """True promises that `score` never changes or switches the towers. An image is then encoded only once."""
         return type(self).score is Method.score
 
+    def as_tested(self, images: Images) -> Images:
+        """The scored images of the learned classes, as the method's published protocol presents them."""
+        return images
+
     def attention(self, images: Images) -> Tensor | None:
         """-> [N, layers, patches]. A method that gives maps gets its attention drift measured and drawn."""
         return None

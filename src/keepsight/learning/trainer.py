@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Protocol
 
 import torch
@@ -27,21 +28,24 @@ class Examples(Protocol):
 
     def __len__(self) -> int: ...
 
-    def __getitem__(self, positions: Any, /) -> tuple[Tensor, ...]: ...
+    def __getitem__(self, positions: Any, /) -> tuple[Any, ...]: ...
 
 
 def constant(step: int, steps: int) -> float:
     return 1.0
 
 
-def warm_cosine(warmup_steps: int) -> Schedule:
-    """A linear rise over `warmup_steps`, or over all steps if there are fewer, then half a cosine."""
+def warm_cosine(warmup_steps: int, fixed: bool = False) -> Schedule:
+    """A linear rise over `warmup_steps`, then half a cosine.
+
+    A phase with fewer steps never reaches the full rate if the rise is `fixed`. Otherwise the rise is shortened to fit.
+    """
 
     def factor(step: int, steps: int) -> float:
-        warmup = min(warmup_steps, steps)
+        warmup = warmup_steps if fixed else min(warmup_steps, steps)
         if step < warmup:
             return (step + 1) / warmup
-        return (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
+        return (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2 if step < steps else 0.0
 
     return factor
 
@@ -59,6 +63,7 @@ class Phase:
     epochs: int
     batch_size: int
     schedule: Schedule = constant
+    extra_step: bool = False  # one more, on the first batch of a new shuffle, unless the schedule has reached 0
 
 
 class Trainer:
@@ -86,14 +91,17 @@ class Trainer:
     ) -> None:
         """Minimise `loss(*batch)`. Only the optimizer's parameters get gradients, as the mean over processes."""
         steps = phase.epochs * math.ceil(len(examples) / phase.batch_size)
+        taken = steps + bool(phase.extra_step and steps and phase.schedule(steps, steps))
         # A stream of its own, so that the order of examples does not depend on what `loss` draws.
         shuffler = torch.Generator().manual_seed(int(torch.randint(2**62, ())))
         order = (
             positions
-            for _ in range(phase.epochs)
+            for _ in range(phase.epochs + 1)
             for positions in torch.randperm(len(examples), generator=shuffler).split(phase.batch_size)
         )
-        batches = track(prefetched(examples.__getitem__, order), f"{self.title}, {phase.name}", steps, "step")
+        batches = track(
+            prefetched(examples.__getitem__, islice(order, taken)), f"{self.title}, {phase.name}", taken, "step"
+        )
         rates = [group["lr"] for group in optimizer.param_groups]
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         optimizer = self.accelerator.prepare(optimizer)
@@ -111,7 +119,7 @@ class Trainer:
                 optimizer.zero_grad()
                 self._trained.update(parameters)
                 require_one_stream()
-                if after_epoch and (step + 1) * phase.epochs % steps == 0:
+                if after_epoch and step < steps and (step + 1) * phase.epochs % steps == 0:
                     after_epoch()
 
     def gradients(self, parameters: list[Tensor], loss: Callable[..., Tensor], batch: Sequence[Tensor]) -> list[Tensor]:

@@ -99,6 +99,7 @@ class DfaMoe(TowerTuning):
     dropout: Fraction
     queue_pairs_per_task: PositiveInt
     mask_same_class: bool
+    float32_experts: bool = False
     # The paper's ablation.
     split_pathways: bool
     contrastive_term: bool
@@ -112,8 +113,8 @@ class DfaMoe(TowerTuning):
         super().attach(backbone)
         backbone.read_class_token_only()
         backbone.fix_weights()
-        self.image = self.learned.image = adapt(backbone.model.visual, self.adapter)
-        self.text = self.learned.text = adapt(backbone.model.text, self.adapter)
+        self.image = self.learned.image = adapt(backbone.model.visual, self.adapter, self.float32_experts)
+        self.text = self.learned.text = adapt(backbone.model.text, self.adapter, self.float32_experts)
         self.queue = self.learned.queue = FeatureQueue(self.moco_queue_size, backbone.info.embed_dim)
         self.log = RouterLog(self.image)
 
@@ -127,7 +128,7 @@ class DfaMoe(TowerTuning):
         return DualPathway(Experts(1, width, self.rank, self.dropout), plasticity)
 
     def learn(self, task: Task, trainer: Trainer) -> None:
-        examples = PixelExamples(self.backbone, task.images, task.labels - task.first)
+        examples = self.examples(task)
         if self.split_pathways:
             self.stage_a(task, examples, trainer)
         self.stage_b(task, examples, trainer)

@@ -104,10 +104,10 @@ class RouterLog:
                 self._sums.setdefault(name, torch.zeros(self._blocks, device=token.device))[block] += weights.sum()
 
 
-def adapt(tower: nn.Module, make: Callable[[int], nn.Module]) -> nn.ModuleList:
+def adapt(tower: nn.Module, make: Callable[[int], nn.Module], in_float32: bool = False) -> nn.ModuleList:
     """Put `make(width)` beside the feed-forward branch of every block."""
     adapters = nn.ModuleList()
     for site in feed_forwards(tower):
         adapters.append(make(site.width))
-        site.add_parallel(adapters[-1])
+        site.add_parallel(adapters[-1], in_float32)
     return adapters

@@ -19,6 +19,7 @@ class MoeAdapters(SequentialTuning):
     rank: PositiveInt
     dropout: Fraction
     half_scale: bool  # the control for DFA-MoE, whose outer router starts by halving the experts' output
+    float32_experts: bool = False
 
     def check(self, classes: Sequence[str]) -> None:
         if self.top_k > self.num_experts:
@@ -28,8 +29,8 @@ class MoeAdapters(SequentialTuning):
         super().attach(backbone)
         backbone.read_class_token_only()
         backbone.fix_weights()
-        self.learned.image = adapt(backbone.model.visual, self.mixture)
-        self.learned.text = adapt(backbone.model.text, self.mixture)
+        self.learned.image = adapt(backbone.model.visual, self.mixture, self.float32_experts)
+        self.learned.text = adapt(backbone.model.text, self.mixture, self.float32_experts)
         self.log = RouterLog(self.learned.image)
 
     def router_use(self) -> dict[str, list[float]]:

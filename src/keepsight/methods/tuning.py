@@ -9,8 +9,8 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from keepsight.learning.augmentation import Augmentation, augment
-from keepsight.learning.inputs import Classes, PixelExamples, Task
+from keepsight.learning.augmentation import Augmentation, augmented, slightly_cropped
+from keepsight.learning.inputs import Classes, Images, PixelExamples, Task
 from keepsight.learning.method import Method, cosines
 from keepsight.learning.trainer import Examples, Phase, Trainer, warm_cosine
 
@@ -26,16 +26,27 @@ class TowerTuning(Method):
     warmup_steps: NonNegativeInt
     ls: Fraction  # label smoothing
     augmentation: Augmentation
+    # What MoE-Adapters' code does. gin/moe-adapters.gin says what each means.
+    fixed_warmup: bool = False
+    extra_step: bool = False
+    crop_test_images: bool = False
 
     def phase(self, name: str, epochs: int) -> Phase:
-        return Phase(name, epochs, self.batch_size, warm_cosine(self.warmup_steps))
+        return Phase(name, epochs, self.batch_size, warm_cosine(self.warmup_steps, self.fixed_warmup), self.extra_step)
+
+    def examples(self, task: Task) -> PixelExamples:
+        """With labels counted from the task's first class. Their images are for `encode`."""
+        return PixelExamples(self.backbone, task.images, task.labels - task.first, originals=bool(self.augmentation))
+
+    def as_tested(self, images: Images) -> Images:
+        return slightly_cropped(images, self.backbone.image_size) if self.crop_test_images else images
 
     def adamw(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
         return torch.optim.AdamW(groups, weight_decay=self.weight_decay)
 
     def encode(self, pixels: Tensor, classes: Classes) -> tuple[Tensor, Tensor]:
         """-> image features [B, D] and class features [C, D]. Each prompt is encoded once for the batch."""
-        images = self.backbone.encode_pixels(augment(pixels, self.augmentation))
+        images = self.backbone.encode_pixels(augmented(self.backbone, pixels, self.augmentation))
         return images, self.backbone.encode_classes(classes.prompts)
 
     def logits(self, images: Tensor, texts: Tensor) -> Tensor:
@@ -56,7 +67,7 @@ class SequentialTuning(TowerTuning):
     def learn(self, task: Task, trainer: Trainer) -> None:
         self.tune(
             trainer,
-            PixelExamples(self.backbone, task.images, task.labels - task.first),
+            self.examples(task),
             lambda pixels, labels: self.classification_loss(*self.encode(pixels, task.new), labels),
         )
 

@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy, linear, pad
 from torch.utils.data import TensorDataset
 
 from keepsight.backbones.backbone import Backbone
-from keepsight.learning.augmentation import Augmentation, augment
+from keepsight.learning.augmentation import Augmentation, augmented
 from keepsight.learning.inputs import Images, PixelExamples, Task
 from keepsight.learning.trainer import Phase, Trainer, step_decay
 from keepsight.methods.arcl import masks
@@ -100,7 +100,7 @@ class Arcl(HeadMethod):
         head = torch.cat([fresh.weight, fresh.bias[:, None]], dim=1).to(self.backbone.device)
 
         def loss(pixels: Tensor, labels: Tensor) -> Tensor:
-            features = self.backbone.encode_pixels(augment(pixels, self.augmentation))
+            features = self.backbone.encode_pixels(augmented(self.backbone, pixels, self.augmentation))
             return cross_entropy(self.logits(features, head), labels)
 
         groups = [{"params": [head], "lr": self.head_lr}, {"params": list(self.learned.qkv), "lr": self.qkv_lr}]
@@ -108,7 +108,10 @@ class Arcl(HeadMethod):
         scale_steps(optimizer, self.masked_gradients)
         passes = self.epochs * self.passes_per_epoch
         phase = Phase("attention", passes, self.batch_size, step_decay(self.milestones, self.epochs))
-        trainer.fit(phase, PixelExamples(self.backbone, task.images, task.labels - task.first), loss, optimizer)
+        examples = PixelExamples(
+            self.backbone, task.images, task.labels - task.first, originals=bool(self.augmentation)
+        )
+        trainer.fit(phase, examples, loss, optimizer)
         return head
 
     def look(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
