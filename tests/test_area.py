@@ -119,6 +119,28 @@ def test_routing_weights_sum_to_one_and_fall_with_distance(seed):
     assert (weights.diff(dim=1) <= 0).all()
 
 
+@given(seeds)
+def test_the_codes_basis_starts_with_the_class_mean_and_the_papers_does_not(seed):
+    raw = 10 * cloud(seed)
+    mean, basis, _ = sphere.uncentred_svd(raw, 3)
+    torch.testing.assert_close(basis.T @ basis, torch.eye(3))
+    assert abs(basis[:, 0] @ mean) > 0.99
+    assert (sphere.pga(raw, 3, 0).basis.T @ mean).abs().max() < 1e-5
+    assert sphere.uncentred_svd(raw[:2], 3).basis.any(0).tolist() == [True, True, False]
+
+
+def test_hard_routing_gives_all_the_weight_to_the_task_of_the_largest_value(trained):
+    method, (test, _) = trained.load(3), trained.scored(3)[0]
+    method.routing, queries = "hard", normalize(test.images.frozen, dim=1)
+    costs = torch.stack(
+        [1 - queries @ bases.mT.flatten(0, 1)[bases.any(1).flatten()].T for bases in method.image.bases.split(2)]
+    )
+    assert method.route(test.images.frozen).tolist() == torch.eye(3)[costs.mean(2).argmax(0)].tolist()
+    twice = method.image.bases[:2].repeat(2, 1, 1)  # the same costs, from a task of twice the size
+    values = [routing.authors_value(queries, bases, 0.1) for bases in (twice[:2], twice)]
+    torch.testing.assert_close(values[0] - values[1], torch.full((len(queries),), np.log(2)).float())
+
+
 @pytest.mark.parametrize("rule", ["recommended", "cosine", "newest", "literal"])
 def test_each_rule_routes_as_it_should(trained, rule):
     method, (test, _) = trained.load(3), trained.scored(3)[0]
@@ -184,7 +206,7 @@ def test_descriptions_make_the_text_anchors_and_a_change_in_them_retrains(traine
     monkeypatch.chdir(workspace.layout.root)
     told = {name.upper(): ["It is red.", "It has wings.", "It swims."] for name in CLASSES}
     (path := workspace.layout.root / "gin/told.json").write_text(json.dumps(told))
-    assert (workspace.plan().train().load(1).text.spreads > 0).sum(1).tolist() == [2] * 6
+    assert (workspace.plan().train().load(1).text.spreads > 0).sum(1).tolist() == [3] * 6
     before = Checkpoint.load(workspace.layout.checkpoint(0))
     path.write_text(json.dumps(told | {"ANT": "It is small."}))
     assert Checkpoint.load(workspace.plan().layout.checkpoint(0)) != before

@@ -1,4 +1,4 @@
-"""AREA: frozen anchors per class, an expert per task, and soft routing between the experts."""
+"""AREA: frozen anchors per class, an expert per task, and routing between the experts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ from keepsight.methods.area.experts import (
     compression_loss,
     intervention_loss,
 )
-from keepsight.methods.area.sphere import pga
+from keepsight.methods.area.sphere import Anchors, pga, uncentred_svd
 from keepsight.methods.gaussians import ClassGaussians
 from keepsight.methods.heads import FrozenHeadMethod
 
@@ -66,7 +66,8 @@ class Area(FrozenHeadMethod):
     lambda_int: NonNegativeFloat
     lambda_comp: NonNegativeFloat
     gaussian_replay: bool
-    routing: Literal["recommended", "literal", "cosine", "newest"]
+    routing: Literal["hard", "recommended", "literal", "cosine", "newest"]
+    basis: Literal["svd", "pga"] = "pga"
 
     def files(self) -> list[Path]:
         return [Path(self.descriptions)] if self.descriptions else []
@@ -93,8 +94,8 @@ class Area(FrozenHeadMethod):
 
     def learn(self, task: Task, trainer: Trainer) -> None:
         features, texts = task.images.frozen, self.encode_texts(task.new)
-        self.image.add_classes([pga(members, self.k, self.frechet_steps) for members in task.by_class(features)])
-        self.text.add_classes([pga(members, self.k, self.frechet_steps) for members in texts.described])
+        self.image.add_classes([self.find_anchors(members) for members in task.by_class(features)])
+        self.text.add_classes([self.find_anchors(members) for members in texts.described])
         self.learned.prompts = torch.cat([self.learned.prompts, texts.prompts])
 
         def loss(z: Tensor, labels: Tensor, view_rows: Tensor) -> Tensor:
@@ -119,6 +120,12 @@ class Area(FrozenHeadMethod):
         )
         if self.gaussian_replay:
             self.gaussians.add(task.by_class(features))
+        own_tasks = torch.repeat_interleave(self.learned.task_sizes.cpu())
+        routed = self.route(self.image.means).argmax(1).cpu()
+        trainer.log["class_means_routed_right"] = (routed == own_tasks).double().mean().item()
+
+    def find_anchors(self, features: Tensor) -> Anchors:
+        return pga(features, self.k, self.frechet_steps) if self.basis == "pga" else uncentred_svd(features, self.k)
 
     def encode_texts(self, classes: Classes) -> Texts:
         """The only use of a tower, once before each task's epochs."""
@@ -166,6 +173,9 @@ class Area(FrozenHeadMethod):
         sizes, queries = self.learned.task_sizes.tolist(), normalize(z, dim=1)
         if self.routing == "newest":
             return torch.eye(len(sizes), device=z.device)[-1].expand(len(z), -1)
+        if self.routing == "hard":
+            values = [routing.authors_value(queries, bases, self.epsilon) for bases in self.image.bases.split(sizes)]
+            return torch.eye(len(sizes), device=z.device)[torch.stack(values, dim=1).argmax(1)]
         distances = []
         parts = (part.split(sizes) for part in (self.image.means, self.image.bases, self.image.spreads))
         for means, bases, spreads in zip(*parts, strict=True):

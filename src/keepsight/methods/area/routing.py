@@ -27,9 +27,16 @@ def literal(queries: Tensor, bases: Tensor, spreads: Tensor) -> Tensor:
     return mean_cost(queries, vectors) if len(vectors) else torch.ones_like(queries[:, 0])
 
 
+def authors_value(queries: Tensor, bases: Tensor, epsilon: float) -> Tensor:
+    """What the authors' Sinkhorn loop returns for one query: mean cost / ε - log N. Their code takes the largest."""
+    vectors = bases.mT[bases.any(1)]
+    return mean_cost(queries, vectors) / epsilon - math.log(len(vectors))
+
+
 def recommended(queries: Tensor, means: Tensor, bases: Tensor, spreads: Tensor, epsilon: float) -> Tensor:
     """The anchors are points: each class's mean, and one standard deviation either way along each direction."""
-    steps = bases.mT * spreads[..., None]
+    directions = bases.mT - (means[:, None] @ bases).mT * means[:, None]  # less any part along the mean
+    steps = directions * spreads[..., None]
     sides = [exp_map(means[:, None], sign * steps)[spreads > 0] for sign in (1, -1)]
     return soft_min_cost(queries, torch.cat([means, *sides]), epsilon)
 

@@ -1,4 +1,4 @@
-"""Principal geodesic analysis (PGA) on the unit sphere."""
+"""A class's anchors: by principal geodesic analysis (PGA) on the unit sphere, or as the authors' code finds them."""
 
 from typing import NamedTuple
 
@@ -51,4 +51,19 @@ def pga(features: Tensor, k: int, steps: int) -> Anchors:
     # The sign of a singular vector is arbitrary, and literal routing depends on it.
     basis = basis * basis.gather(0, basis.abs().argmax(0, keepdim=True)).sign()
     padded = (mean, pad(basis, (0, k - rank)), pad(spread[:rank], (0, k - rank)))
+    return Anchors(*(part.float().to(features.device) for part in padded))
+
+
+def uncentred_svd(features: Tensor, k: int) -> Anchors:
+    """One class's raw features [N, D] -> anchors from the rows z - μ, where μ is the unit mean.
+
+    Raw features are far longer than μ, so the first direction is nearly the class mean. Signs stay as SVD gives them.
+    """
+    raw = features.cpu().double()
+    mean = normalize(raw.mean(0), dim=0)
+    _, values, directions = torch.linalg.svd(raw - mean, full_matrices=False)
+    rank = int((values[:k] > 1e-6 * values[0]).sum())
+    basis = directions[:rank].T
+    spread = (log_map(mean, normalize(raw, dim=1)) @ basis).square().mean(0).sqrt()
+    padded = (mean, pad(basis, (0, k - rank)), pad(spread, (0, k - rank)))
     return Anchors(*(part.float().to(features.device) for part in padded))
