@@ -1,11 +1,10 @@
 """DeCLIP's equations and properties, on both kinds of text tower."""
 
-import math
-
 import pytest
 import torch
 from benchmarks.declip_speed import plain_logit
 from torch.nn.functional import binary_cross_entropy, normalize
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import tiny
 from keepsight.backbones.backbone import Backbone
@@ -87,10 +86,11 @@ def test_the_cached_text_features_are_those_of_the_final_prompts(trained):
 
 def test_a_class_has_two_prompts_in_each_tower(trained):
     method = trained.load(1)
-    per_class = 2 * (method.text_length * method.text_tower.width + method.visual_length * method.image_tower.width)
+    per_class = 2 * (4 * method.text_tower.width + method.visual_length * method.image_tower.width)
     assert Checkpoint.load(trained.layout.checkpoint(3)).training["trainable_parameters"] == 2 * per_class
     paper = configuration.build(configuration.resolve(REPOSITORY / "gin", "declip", scenario="multi_label"))
-    assert 2 * (paper.text_length * 512 + paper.visual_length * 768) == 10_240
+    assert 2 * (len(paper.text_start[0].split()) * 512 + paper.visual_length * 768) == 28_672
+    assert 2 * (paper.text_length * 512 + paper.visual_length * 768) == 40_960
 
 
 def test_it_learns_and_tempering_leaves_fewer_false_positives(scenes, tmp_path):
@@ -102,12 +102,31 @@ def test_it_learns_and_tempering_leaves_fewer_false_positives(scenes, tmp_path):
     assert any("few classes pass" in note for note in summary["notes"])
 
 
-def test_the_loss_is_a_sum_with_a_floor():
+def test_the_loss_is_a_sum_and_pulls_back_an_example_however_wrong():
     logits, labels = torch.tensor([[2.0, -1.0], [0.5, 3.0]]), torch.tensor([[1.0, 0.0], [0.0, 1.0]])
     torch.testing.assert_close(
         presence_loss(logits, labels), 0.03 * binary_cross_entropy(logits.sigmoid(), labels, reduction="sum")
     )
-    assert presence_loss(torch.tensor([[-99.0]]), torch.ones(1, 1)).item() == pytest.approx(-0.03 * math.log(1e-6))
+    presence_loss(wrong := torch.tensor([[-30.0]], requires_grad=True), torch.ones(1, 1)).backward()
+    assert wrong.grad.item() == pytest.approx(-0.03)
+
+
+@torch.no_grad()
+def test_text_prompts_start_as_the_two_phrases(scenes, tmp_path):
+    method = scenes.copy(tmp_path / "w", bindings=["epochs = 0"]).plan().train(1).load(1)
+    worded = method.backbone.encode_prompts(["a photo containing a bee.", "a photo without a bee."])
+    torch.testing.assert_close(method.learned.features[1], normalize(worded, dim=1))
+    with pytest.raises(KeepsightError, match="same number of words"):
+        scenes.copy(tmp_path / "x", bindings=["text_start = ['with a', 'without']"]).plan()
+    with pytest.raises(KeepsightError, match="'xqzzy a' is not 2 tokens long"):
+        scenes.copy(tmp_path / "y", bindings=["text_start = ['with a', 'xqzzy a']"]).plan().train(1)
+
+
+def test_later_tasks_run_at_a_tenth_of_the_first_tasks_rate(scenes, tmp_path):
+    rates = []
+    with register_optimizer_step_pre_hook(lambda adam, *_: rates.extend(one["lr"] for one in adam.param_groups)):
+        scenes.copy(tmp_path / "w", tuning="paper", bindings=["epochs = 1", "batch_size = 99"]).plan().train()
+    assert rates == pytest.approx([5.9e-4] * 2 + [5.9e-5] * 4)
 
 
 @pytest.mark.parametrize(

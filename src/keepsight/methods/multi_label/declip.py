@@ -1,6 +1,5 @@
 """DeCLIP (arXiv 2509.23335). See docs/methods/declip.md."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
@@ -21,8 +20,11 @@ from keepsight.scaling.splitting import own_rows, processes
 
 POOLING_SHARPNESS = 20
 LOSS_SCALE = 0.03
-LEAST_PROBABILITY = 1e-6
 INITIAL_SPREAD = 0.02
+WITH_FROZEN = (
+    "This run adds the frozen model's logits to DeCLIP's (`frozen_weight`), which the paper does not. "
+    "Bind `frozen_weight = 0` for DeCLIP alone."
+)
 
 
 def presence_logits(tokens: Tensor, texts: Tensor, scale: float) -> Tensor:
@@ -33,8 +35,11 @@ def presence_logits(tokens: Tensor, texts: Tensor, scale: float) -> Tensor:
 
 
 def presence_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    """Binary cross-entropy, summed over images and classes. Both are [B, C]."""
-    return -LOSS_SCALE * logsigmoid(logits * (2 * labels - 1)).clamp(min=math.log(LEAST_PROBABILITY)).sum()
+    """Binary cross-entropy, summed over images and classes. Both are [B, C].
+
+    Probabilities have no floor: below one, an example would give no gradient, and a class could never recover.
+    """
+    return -LOSS_SCALE * logsigmoid(logits * (2 * labels - 1)).sum()
 
 
 def adaptive_temperature(tasks: int, seen: int, strength: float) -> float:
@@ -76,8 +81,17 @@ class Declip(MultiLabelMethod):
     base_classes: NonNegativeInt
     total_classes: PositiveInt | None
     chunk_tokens: PositiveInt
+    text_start: Annotated[list[str], Field(min_length=2, max_length=2)] | None = None
+    later_lr_factor: NonNegativeFloat = 1.0
+    frozen_weight: NonNegativeFloat = 0.0
+
+    def __post_init__(self) -> None:
+        if self.frozen_weight:  # a softmax over the learned classes changes with every task
+            vars(self).update(keeps_old_scores=False, caveats=(*self.caveats, WITH_FROZEN))
 
     def check(self, classes: Sequence[str]) -> None:
+        if self.text_start and len({len(phrase.split()) for phrase in self.text_start}) > 1:
+            raise ValueError("the two phrases of text_start must have the same number of words")
         if self.tempering == "progressive" and (self.total_classes or 0) < max(len(classes), self.base_classes + 1):
             raise ValueError(
                 f"the progressive schedule needs the final class count: bind total_classes = {len(classes) or 'N'}, "
@@ -86,17 +100,22 @@ class Declip(MultiLabelMethod):
 
     def attach(self, backbone: Backbone) -> None:
         super().attach(backbone)
-        self.text_tower = PromptedText(backbone, self.text_length)
+        length = len(self.text_start[0].split()) if self.text_start else self.text_length
+        self.text_tower = PromptedText(backbone, length)
         self.image_tower = PromptedImage(backbone, self.prompted_blocks)
         # Buffers, which no optimizer holds: a class's prompts are frozen once its task is over.
-        self.learned.register_buffer("text", torch.empty(0, 2, self.text_length, self.text_tower.width))
+        self.learned.register_buffer("text", torch.empty(0, 2, length, self.text_tower.width))
         self.learned.register_buffer("visual", torch.empty(0, 2, self.visual_length, self.image_tower.width))
         self.learned.register_buffer("features", torch.empty(0, 2, backbone.info.embed_dim))
         self.learned.register_buffer("tasks", torch.tensor(0))
+        if self.frozen_weight:
+            self.learned.register_buffer("frozen", torch.empty(0, backbone.info.embed_dim))
 
     def learn(self, task: Task, trainer: Trainer) -> None:
         names = task.new.names
         text, visual = (self.new_prompts(len(names), old) for old in (self.learned.text, self.learned.visual))
+        if self.text_start:
+            text.copy_(torch.stack([self.text_tower.worded(phrase) for phrase in self.text_start]))
 
         def loss(pixels: Tensor, labels: Tensor) -> Iterator[Tensor]:
             pixels, weight = augment(pixels, self.augmentation), processes()  # the loss is a sum, not their mean
@@ -109,18 +128,19 @@ class Declip(MultiLabelMethod):
                         )
                         yield weight * presence_loss(logits, truth[rows, columns])
 
+        factor = self.later_lr_factor if task.first else 1.0
         rates: list[dict[str, Any]] = [
-            {"params": [text]},
-            {"params": [visual], "lr": self.lr if self.visual_lr is None else self.visual_lr},
+            {"params": [text], "lr": factor * self.lr},
+            {"params": [visual], "lr": factor * (self.lr if self.visual_lr is None else self.visual_lr)},
         ]
         examples = PixelExamples(self.backbone, task.images, task.labels)
         schedule = constant if self.warmup_steps is None else warm_cosine(self.warmup_steps)
-        trainer.fit(
-            Phase("prompts", self.epochs, self.batch_size, schedule), examples, loss, torch.optim.Adam(rates, self.lr)
-        )
+        trainer.fit(Phase("prompts", self.epochs, self.batch_size, schedule), examples, loss, torch.optim.Adam(rates))
         for name, new in {"text": text, "visual": visual, "features": self.text_features(names, text)}.items():
             setattr(self.learned, name, torch.cat([getattr(self.learned, name), new]))
         self.learned.tasks += 1
+        if self.frozen_weight:
+            self.learned.frozen = task.seen.frozen
 
     def presence(self, images: Images, classes: Classes) -> Tensor:
         labels = {name.casefold(): label for label, name in enumerate(self.known)}
@@ -143,7 +163,11 @@ class Declip(MultiLabelMethod):
                 logits[rows, columns] = self.logits(x[rows], visual[columns], texts[columns])
             return logits
 
-        return torch.cat(list(self.backbone.over_images(score, images.blobs, "score classes")))
+        logits = torch.cat(list(self.backbone.over_images(score, images.blobs, "score classes")))
+        if self.frozen_weight:
+            frozen = softmax_logits(self.backbone.info.logit_scale * cosines(images.frozen, self.learned.frozen))
+            logits += self.frozen_weight * frozen[:, chosen]
+        return logits
 
     def temperature(self) -> float:
         seen = len(self.known)

@@ -21,6 +21,17 @@ class PromptedText:
         if len(self._places) != length or with_x[-3:].unique().numel() > 1:
             raise KeepsightError(f"The text tower has no room for {length} prompt vectors. Use fewer.")
 
+    def worded(self, phrase: str) -> Tensor:
+        """The embeddings of a phrase's tokens, [length, width], as prompts to start from."""
+        tokens, plain = self._backbone.tokenizer([f"{phrase} a.", self._placeholders + "a."]).to(self._backbone.device)
+        if not torch.equal(tokens[self._places[-1] + 1 :], plain[self._places[-1] + 1 :]):
+            raise KeepsightError(
+                f"'{phrase}' is not {len(self._places)} tokens long for this text tower. Choose commoner words, or "
+                "bind `text_start = None` for a random start."
+            )
+        words: Tensor = self._table(tokens[self._places])
+        return words
+
     def __call__(self, texts: list[str], prompts: Tensor) -> Tensor:
         """prompts [P, length, width] -> [P, D], not normalised."""
         tokens = self._backbone.tokens([self._placeholders + text for text in texts])
