@@ -110,7 +110,7 @@ def test_batches_give_what_transformers_gives_for_each_image_alone(captioned, fa
         ["a cat", "bee"],
     )
     prompts = [captioner.decoding.prompt(question) for question in questions]
-    logits, targets = captioner.next_token_logits(images, questions, texts)
+    logits, targets = captioner.next_token_logits(images, prompts, texts)
     assert captioner.tokenizer.decode(targets) == "".join(f" {text}{captioner.parts.ending}" for text in texts)
 
     expected, written = [], []

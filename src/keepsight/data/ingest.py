@@ -76,13 +76,15 @@ def ingest(listing: Listing, choices: Choices, out: Path) -> Findings:
     for split, members in splits.items():
         store.write_split(out, split, (_row(image, listing.kind) for image in members))
     sizes = {split: len(members) for split, members in splits.items()}
-    card = store.Card(names, templates, counts, f"{listing.layout}, {how}", listing.kind, sizes)
+    has_ocr = any(image.entry.ocr for image in images)
+    card = store.Card(names, templates, counts, f"{listing.layout}, {how}", listing.kind, sizes, has_ocr)
     card.save(out)
     return Findings(card, notes)
 
 
 def _row(image: _Image, kind: store.Kind) -> tuple[Blob, int, str, Any]:
-    target = image.shown if kind == "multi-label" else image.entry.texts or None
+    texts = [(*text, *image.entry.ocr) for text in image.entry.texts]
+    target = image.shown if kind == "multi-label" else texts or None
     return image.entry.blob, image.label, image.entry.source, target
 
 

@@ -11,7 +11,7 @@ from keepsight.data.images import Blob
 from keepsight.data.store import Card
 from keepsight.storage import Array, Format, damaged, read_arrays, read_json
 
-MANIFEST = Format("keepsight-shards", 2)  # version 1 holds a card of version 1
+MANIFEST = Format("keepsight-shards", 3)  # each version holds a card of that version
 MANIFEST_FILE = "manifest.json"
 INDEX_FILE = "index.safetensors"  # per split, [N, 4]: label, shard, offset, size
 TARGETS_FILE = "{split}-targets.json"  # each sample's `target`; a single-label dataset has none

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from keepsight.data.images import Blob
 from keepsight.storage import Format
 
-CARD = Format("keepsight-dataset", 2)  # version 1 has no `kind` and no `images`
+CARD = Format("keepsight-dataset", 3)  # version 2 has no `ocr`, and version 1 no `kind` and no `images` either
 CARD_FILE = "dataset.json"
 SPLITS = ("train", "val", "test")
 _INDEX = "samples.json"
@@ -30,15 +30,16 @@ class Card:
     kind: Kind = "single-label"
     # Per split. With several labels, fewer than `counts` add up to.
     images: dict[str, int] = field(default_factory=dict)
+    ocr: bool = False  # whether its texts come with the words that were read in each image
 
     def save(self, folder: Path) -> None:
         CARD.write(folder / CARD_FILE, *self.stored())
 
     def stored(self) -> tuple[dict[str, Any], int]:
         """Its content, and the lowest format version that holds it."""
-        if self.kind != "single-label":
-            return asdict(self), 2
-        return {key: value for key, value in asdict(self).items() if key not in ("kind", "images")}, 1
+        version = 3 if self.ocr else 1 if self.kind == "single-label" else 2
+        later = {1: ("kind", "images", "ocr"), 2: ("ocr",), 3: ()}[version]
+        return {key: value for key, value in asdict(self).items() if key not in later}, version
 
     @classmethod
     def load(cls, folder: Path) -> "Card":
@@ -55,7 +56,7 @@ class Sample:
     member: str
     label: int  # what sampling goes by: the class, the rarest of several classes, or the topic
     source: str
-    target: Any = None  # all labels, or a list of [question, answers]; a caption answers the empty question
+    target: Any = None  # all labels, or a list of [question, answers, *OCR tokens]; a caption has no question
 
 
 def stored_names(data: Path) -> list[str]:

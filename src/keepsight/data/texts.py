@@ -22,6 +22,7 @@ class Stored:
     embedding: Blob
     question: str
     answers: tuple[str, ...]
+    ocr: tuple[str, ...]
 
 
 def read_items(shards: Shards, encoded: Path, topics: Sequence[int] | None = None) -> list[Stored]:
@@ -30,10 +31,10 @@ def read_items(shards: Shards, encoded: Path, topics: Sequence[int] | None = Non
     split, ids = features.split, features.ids
     columns = ids.tolist(), features.labels.tolist(), shards.blobs(split, ids), embeddings.blobs(encoded)
     return [
-        Stored(f"{number}/{place}", topic, image, embedding, question, tuple(answers))
+        Stored(f"{number}/{place}", topic, image, embedding, question, tuple(answers), tuple(ocr))
         for number, topic, image, embedding, texts in zip(*columns, shards.targets(split, ids), strict=True)
         if topics is None or topic in topics
-        for place, (question, answers) in enumerate(texts)
+        for place, (question, answers, *ocr) in enumerate(texts)
     ]
 
 

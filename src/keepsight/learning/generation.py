@@ -4,10 +4,8 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from torch import Tensor
-
 from keepsight.backbones.backbone import Backbone
-from keepsight.backbones.generative.captioner import Captioner
+from keepsight.backbones.generative.captioner import Captioner, Tokens
 from keepsight.backbones.generative.responding import Item, respond
 from keepsight.learning.method import Learner
 from keepsight.learning.trainer import Trainer
@@ -27,8 +25,8 @@ class GenerativeMethod(Learner):
         """Learn one task."""
 
     @abstractmethod
-    def tokens(self, items: Sequence[Item]) -> Tensor:
-        """-> the images as the language model's input, [B, n, d]."""
+    def tokens(self, items: Sequence[Item]) -> Tokens:
+        """-> each image as the language model's input, [n, d]."""
 
     def respond(self, items: Sequence[Item]) -> list[str]:
         return respond(self.captioner, self.tokens, items)

@@ -6,9 +6,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 Branch = Callable[[Tensor], Tensor]
+Text = tuple[Tensor, Tensor]  # embeddings [B, T, width], and which places are filled, [B, T]
 
 
 @dataclass(frozen=True)
@@ -33,19 +36,29 @@ class Alignment(ABC):
     query_shape: tuple[int, int]  # the tokens of an image, and their width before the projection
     projection: nn.Module  # to the language model's width; a method may train a copy of it
     class_tokens: int  # at the start of an image's embeddings
+    words: nn.Module | None = None  # texts -> `Text`, where the module can read text; a method may train a copy
 
-    def __call__(self, embeddings: Tensor, offsets: Tensor | None = None, branches: Sequence[Branch] = ()) -> Tensor:
-        """embeddings [B, N, E] -> [B, *query_shape]. `offsets` shift the queries. `branches` are one to a site."""
+    def __call__(
+        self,
+        embeddings: Tensor,
+        offsets: Tensor | None = None,
+        branches: Sequence[Branch] = (),
+        text: Text | None = None,
+    ) -> Tensor:
+        """embeddings [B, N, E] -> [B, *query_shape], and then the outputs at the T places of `text`.
+
+        `offsets` shift the queries. `branches` are one to a site.
+        """
         with ExitStack() as hooks:
             for site, branch in zip(self.sites, branches, strict=bool(branches)):
                 site.add(branch, hooks)
-            return self._align(embeddings, 0 if offsets is None else offsets)
+            return self._align(embeddings, 0 if offsets is None else offsets, text)
 
     def patches(self, embeddings: Tensor) -> Tensor:
         return embeddings[:, self.class_tokens :]
 
     @abstractmethod
-    def _align(self, embeddings: Tensor, offsets: Tensor | int) -> Tensor: ...
+    def _align(self, embeddings: Tensor, offsets: Tensor | int, text: Text | None) -> Tensor: ...
 
 
 class QFormer(Alignment):
@@ -55,6 +68,7 @@ class QFormer(Alignment):
 
     def __init__(self, model: Any) -> None:
         self._model, self.projection = model, model.language_projection
+        self.words = getattr(model, "qformer_words", None)
         _, queries, width = model.query_tokens.shape
         self.query_shape = queries, width
         # Each of these ends its sublayer as LN(x + f(x)).
@@ -64,9 +78,14 @@ class QFormer(Alignment):
             if path.endswith((".output", ".output_query"))
         ]
 
-    def _align(self, embeddings: Tensor, offsets: Tensor | int) -> Tensor:
-        queries = (self._model.query_tokens + offsets).expand(len(embeddings), -1, -1)
-        aligned: Tensor = self._model.qformer(query_embeds=queries, encoder_hidden_states=embeddings).last_hidden_state
+    def _align(self, embeddings: Tensor, offsets: Tensor | int, text: Text | None) -> Tensor:
+        inputs, mask = (self._model.query_tokens + offsets).expand(len(embeddings), -1, -1), None
+        count = inputs.shape[1]
+        if text:  # it shares self-attention with the queries, and has feed-forward layers of its own
+            inputs, mask = torch.cat([inputs, text[0]], dim=1), pad(text[1], (count, 0), value=True)
+        aligned: Tensor = self._model.qformer(
+            query_embeds=inputs, query_length=count, attention_mask=mask, encoder_hidden_states=embeddings
+        ).last_hidden_state
         return aligned
 
 
@@ -81,7 +100,7 @@ class Connector(Alignment):
         self.query_shape = (patches_a_side // self._connector.scale_factor) ** 2, layer.out_features
         self.sites = [Site("connector", layer, 0, layer, (layer.in_features, layer.out_features))]
 
-    def _align(self, embeddings: Tensor, offsets: Tensor | int) -> Tensor:
+    def _align(self, embeddings: Tensor, offsets: Tensor | int, text: Text | None) -> Tensor:
         if embeddings.shape[1] == 1:  # an image that is this patch all over, for which one square stands
             embeddings = embeddings.repeat(1, self._connector.scale_factor**2, 1)
         aligned: Tensor = self._connector(embeddings).expand(-1, *self.query_shape) + offsets

@@ -1,5 +1,6 @@
 """A generative model as methods see it: pixels to embeddings, and aligned tokens to text or a loss."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -9,11 +10,16 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from keepsight.backbones.backbone import Backbone
+from keepsight.backbones.generative import qformer_text
 from keepsight.backbones.generative.decoding import Decoding
 from keepsight.backbones.generative.families import FAMILIES, Parts
 from keepsight.storage import read_json
 
 MAX_TEXT_TOKENS = 128  # a longer question or training text is cut
+MAX_OCR_TOKENS = 30
+_PUNCTUATION = r'[.!"()*#:;~]'
+
+Tokens = Tensor | Sequence[Tensor]  # each image as the language model's input, [n, d]
 
 
 class Captioner(Backbone):
@@ -39,22 +45,37 @@ class Captioner(Backbone):
             tokens: Tensor = self.parts.alignment.projection(self.parts.alignment(embeddings))
         return tokens.float()
 
+    def prompt(self, question: str, ocr: Sequence[str] = ()) -> str:
+        """What the language model is given with an image. `ocr` are the words that were read in the image."""
+        if not ocr:
+            return self.decoding.prompt(question)
+        sentence = (
+            f"Based on OCR: {' '.join(re.sub(_PUNCTUATION, ' ', ' '.join(ocr[:MAX_OCR_TOKENS]).lower()).split())}."
+        )
+        return f"{sentence} {self.decoding.prompt(question)}" if question or self.parts.chats else sentence
+
     def next_token_logits(
-        self, images: Tensor, questions: Sequence[str], texts: Sequence[str]
+        self, images: Tokens, prompts: Sequence[str], texts: Sequence[str], with_prompts: bool = False
     ) -> tuple[Tensor, Tensor]:
-        """images [B, n, d] -> logits [T, vocabulary] for the texts' tokens and their endings, and those tokens [T]."""
+        """-> logits [T, vocabulary] for the texts' tokens and their endings, and those tokens [T].
+
+        `with_prompts` adds the tokens of every prompt that is the item's own, in a model that does not chat.
+        """
         targets = [torch.cat([self._tokens(" " + self._plain(text)), self._ending]) for text in texts]
-        starts = self._starts(images, [self.decoding.prompt(question) for question in questions])
+        starts = self._starts(images, prompts)
         rows = [torch.cat([start, self._embed(target[:-1])]) for start, target in zip(starts, targets, strict=True)]
+        for place, prompt in enumerate(prompts):
+            if with_prompts and not self.parts.chats and prompt != self.decoding.caption_prompt:
+                targets[place] = torch.cat([self._tokens(self._plain(prompt)), targets[place]])
         self.count("text", len(rows))
         with self.autocast():  # the padding comes last, where a causal model needs no mask for it
             hidden = self.parts.decoder(inputs_embeds=pad_sequence(rows, True), use_cache=False).last_hidden_state
-            wanted = [one[len(start) - 1 : len(row)] for one, start, row in zip(hidden, starts, rows, strict=True)]
+            wanted = [one[: len(row)][-len(target) :] for one, row, target in zip(hidden, rows, targets, strict=True)]
             return self.parts.language.get_output_embeddings()(torch.cat(wanted)).float(), torch.cat(targets)
 
     @torch.no_grad()
-    def generate(self, images: Tensor, prompts: Sequence[str], lengths: Sequence[int]) -> list[str]:
-        """images [B, n, d] -> a response to each prompt, of lengths[0] to lengths[1] tokens."""
+    def generate(self, images: Tokens, prompts: Sequence[str], lengths: Sequence[int]) -> list[str]:
+        """-> a response to each prompt, of lengths[0] to lengths[1] tokens."""
         starts = self._starts(images, prompts)
         mask = [torch.ones(len(start), dtype=torch.long, device=self.device) for start in starts]
         self.count("text", len(starts))
@@ -77,6 +98,7 @@ class Captioner(Backbone):
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         model: Any = transformers.AutoModelForImageTextToText.from_pretrained(self._folder, dtype=torch.float32)
+        qformer_text.add_to(model, self._folder)
         return model.eval().requires_grad_(False)
 
     def _checkpointed(self, model: Any) -> list[Any]:
@@ -95,7 +117,7 @@ class Captioner(Backbone):
     def _best_batch_size(self) -> int:
         return 8 if self.device.type == "cpu" else 64
 
-    def _starts(self, images: Tensor, prompts: Sequence[str]) -> list[Tensor]:
+    def _starts(self, images: Tokens, prompts: Sequence[str]) -> list[Tensor]:
         """Each prompt with its image, as the language model's input, [length, d]."""
         frames = [self.parts.frame(self._plain(prompt)) for prompt in prompts]
         return [

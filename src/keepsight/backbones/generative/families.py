@@ -18,6 +18,7 @@ class Parts:
     decoder: Any  # the language model without its output layer
     frame: Callable[[str], tuple[str, str]]  # a prompt -> the text before the image, and that after it
     ending: str  # the one token that closes a response
+    chats: bool = False  # whether a prompt is an instruction, and not the start of the text
 
 
 def blip2(model: Any, tokenizer: Any, patches_a_side: int) -> Parts:
@@ -45,6 +46,7 @@ def smolvlm(model: Any, tokenizer: Any, patches_a_side: int) -> Parts:
             f"<fake_token_around_image>{prompt}<end_of_utterance>\nAssistant:",
         ),
         ending="<end_of_utterance>",
+        chats=True,
     )
 
 

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from transformers import AutoConfig
 
 from keepsight.backbones.folder import BackboneInfo
+from keepsight.backbones.generative import qformer_text
 from keepsight.backbones.generative.decoding import DEFAULTS, Decoding
 from keepsight.backbones.names import Source, display_name
 from keepsight.errors import KeepsightError, unknown
@@ -37,6 +38,10 @@ def save(name: str, source: Source, out: Path) -> None:
     _decoding(config.model_type, source).save(out)
     for path in {path for pattern in _FILES for path in folder.glob(pattern)}:
         shutil.copyfile(path, out / path.name)
+    if source.qformer_text:
+        if config.model_type != "blip-2":
+            raise KeepsightError(f"{name} has no Q-Former, so it cannot have `qformer_text`.")
+        qformer_text.save(source.qformer_text, config.qformer_config, out)
     vision = config.vision_config
     BackboneInfo(
         name=display_name(name),

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from keepsight.backbones.generative.captioner import Captioner
+from keepsight.backbones.generative.captioner import Captioner, Tokens
 from keepsight.data import embeddings
 from keepsight.data.images import Blob
 from keepsight.progress import track
@@ -22,6 +22,7 @@ class Item:
     embedding: Blob | None  # the frozen encoder's output, if that is stored
     question: str = ""
     answers: tuple[str, ...] = ()  # people's; only training items have them
+    ocr: tuple[str, ...] = ()  # the words in the image, where the dataset brings them
 
 
 def frozen_embeddings(captioner: Captioner, items: Sequence[Item]) -> Tensor:
@@ -34,13 +35,14 @@ def frozen_embeddings(captioner: Captioner, items: Sequence[Item]) -> Tensor:
 
 
 @torch.no_grad()
-def respond(captioner: Captioner, tokens: Callable[[Sequence[Item]], Tensor], items: Sequence[Item]) -> list[str]:
-    """A text for each item, in batches. `tokens` gives the images as the language model's input, [B, n, d]."""
+def respond(captioner: Captioner, tokens: Callable[[Sequence[Item]], Tokens], items: Sequence[Item]) -> list[str]:
+    """A text for each item, in batches. `tokens` gives the images as the language model's input."""
     decoding, size = captioner.decoding, captioner.memory.micro_batch or 4 * captioner.batch_size
     texts = []
     with own_rows(len(items)) as rows:
         for start in track(range(0, len(items[rows]), size), "generate"):
             batch = items[rows][start : start + size]
             lengths = decoding.answer_tokens if batch[0].question else decoding.caption_tokens
-            texts += captioner.generate(tokens(batch), [decoding.prompt(item.question) for item in batch], lengths)
+            prompts = [captioner.prompt(item.question, item.ocr) for item in batch]
+            texts += captioner.generate(tokens(batch), prompts, lengths)
     return joined(texts)

@@ -59,6 +59,7 @@ class Entry:
     blob: Blob
     labels: tuple[str, ...] = ()  # all that it shows, where that can be several things; for texts, hints at the topic
     texts: tuple[Text, ...] = ()
+    ocr: tuple[str, ...] = ()  # the words that were read in it
 
 
 @dataclass

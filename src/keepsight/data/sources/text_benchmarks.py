@@ -8,7 +8,7 @@ from typing import Any
 
 from keepsight.data.sources import coco
 from keepsight.data.sources.coco import Json
-from keepsight.data.sources.listing import Entry, Listing, Text, nfc
+from keepsight.data.sources.listing import Entry, Listing, Text, children, nfc
 from keepsight.data.store import Kind
 from keepsight.errors import KeepsightError, brief
 
@@ -93,7 +93,7 @@ def _vqa(files: Files, asked: Files) -> list[tuple[Any, Entry]]:
 
 def _open_images(layout: str, kind: Kind, files: Files) -> Listing:
     """An image's Open Images classes serve as hints at its topic."""
-    entries = []
+    entries, read_words = [], _ocr_tokens(files)
     for path, content in files.items():
         with coco.expecting(path, layout):
             items = defaultdict(list)
@@ -105,9 +105,24 @@ def _open_images(layout: str, kind: Kind, files: Files) -> Listing:
                     texts = _texts([("", [one["caption_str"] for one in items[name]])])
                 else:
                     texts = _texts((one["question"], one["answers"]) for one in items[name])
-                entries.append(replace(entry, texts=texts, labels=tuple(items[name][0].get("image_classes", ()))))
+                labels = tuple(items[name][0].get("image_classes", ()))
+                entries.append(replace(entry, texts=texts, labels=labels, ocr=read_words.get(name, ())))
     found = sorted((entry for entry in entries if entry.texts), key=lambda entry: entry.source)
-    return Listing(layout, found, kind=kind, keywords="open-images.txt")
+    notes = [] if read_words else ["No OCR tokens were found, so scores will be far below the published ones."]
+    return Listing(layout, found, notes=notes, kind=kind, keywords="open-images.txt")
+
+
+def _ocr_tokens(files: Files) -> dict[str, tuple[str, ...]]:
+    """By image id: from the annotations themselves, or from the Rosetta OCR files beside them."""
+    near = [path for folder in dict.fromkeys(path.parent for path in files) for path in children(folder)]
+    beside = coco.load([path for path in near if path.suffix.lower() == ".json" and "ocr" in path.stem.casefold()])
+    tokens = {}
+    for path, content in {**beside, **files}.items():
+        with coco.expecting(path, "a list of OCR tokens"):
+            for one in content.get("data", ()):
+                if "ocr_tokens" in one:
+                    tokens[one["image_id"]] = tuple(nfc(word) for word in one["ocr_tokens"])
+    return tokens
 
 
 def _texts(items: Iterable[tuple[str, Sequence[str]]]) -> tuple[Text, ...]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity
 
-from keepsight.backbones.generative.alignment import Alignment
+from keepsight.backbones.generative.alignment import Alignment, Text
 
 ADAPTER_SCALE = 4.0
 FIRST_KEY_SPREAD = 0.02
@@ -84,16 +84,19 @@ class MixtureOfQuery(nn.Module):
 
 
 class Aligner(nn.Module):
-    """It holds nothing of the frozen model, so a copy of it is a cheap teacher."""
+    """It holds none of the frozen layers, so a copy of it is a cheap teacher."""
 
     def __init__(self, alignment: Alignment, ranks: Mapping[str, int], queries: MixtureOfQuery | None) -> None:
         super().__init__()
         self.adapters = nn.ModuleList(ParallelAdapters(site.widths, ranks[site.kind]) for site in alignment.sites)
         self.projection = copy.deepcopy(alignment.projection)
         self.queries = queries
+        self.words = copy.deepcopy(alignment.words)
 
-    def forward(self, alignment: Alignment, embeddings: Tensor, mean_patches: Tensor) -> Tensor:
-        """embeddings [B, N, E] -> the language model's input, [B, n, d]."""
+    def forward(
+        self, alignment: Alignment, embeddings: Tensor, mean_patches: Tensor, text: Text | None = None
+    ) -> Tensor:
+        """embeddings [B, N, E] -> the language model's input, [B, n, d], or [B, n + T, d] with a text."""
         offsets = None if self.queries is None else self.queries(mean_patches)
-        tokens: Tensor = self.projection(alignment(embeddings, offsets, list(self.adapters)))
+        tokens: Tensor = self.projection(alignment(embeddings, offsets, list(self.adapters), text))
         return tokens

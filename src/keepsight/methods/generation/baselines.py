@@ -57,8 +57,8 @@ class LwfAdapter(AdapterTuning):
 
         def losses(embeddings: Tensor, items: Sequence[Item]) -> Tensor:
             with torch.no_grad():
-                before, _ = self.logits(self.align(embeddings, teacher), items)
-            logits, targets = self.logits(self.align(embeddings), items)
+                before, _ = self.logits(self.align_items(embeddings, items, teacher), items)
+            logits, targets = self.logits(self.align_items(embeddings, items), items)
             kept = distillation_loss(logits, before, self.temperature)
             return cross_entropy(logits, targets, reduction="none") + self.strength * kept
 

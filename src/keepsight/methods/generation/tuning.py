@@ -13,6 +13,8 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import TensorDataset
 
 from keepsight.backbones.backbone import Backbone
+from keepsight.backbones.generative.alignment import Text
+from keepsight.backbones.generative.captioner import Tokens
 from keepsight.backbones.generative.responding import Item, frozen_embeddings
 from keepsight.learning.generation import GenerativeMethod
 from keepsight.learning.trainer import Phase, Trainer, warm_cosine
@@ -36,6 +38,9 @@ class AdapterTuning(GenerativeMethod):
     warmup_steps: NonNegativeInt
     all_captions: bool
     held_out_share: Annotated[float, Field(ge=0, lt=1)]
+    fixed_warmup: bool = False
+    draw_answers: bool = False
+    input_in_loss: bool = False
 
     def attach(self, backbone: Backbone) -> None:
         super().attach(backbone)
@@ -57,27 +62,36 @@ class AdapterTuning(GenerativeMethod):
         """-> [B, N, E]."""
         return frozen_embeddings(self.captioner, items)
 
-    def align(self, embeddings: Tensor, aligner: Aligner | None = None) -> Tensor:
-        """[B, N, E] -> [B, n, d], by this method's aligner or by a teacher."""
+    def align(self, embeddings: Tensor, aligner: Aligner | None = None, text: Text | None = None) -> Tensor:
+        """[B, N, E] -> [B, n, d], by this method's aligner or by a teacher. A text adds its T places to the n."""
         with self.backbone.autocast():
-            tokens: Tensor = (aligner or self.aligner)(self.alignment, embeddings, self.mean_patches(embeddings))
+            tokens: Tensor = (aligner or self.aligner)(self.alignment, embeddings, self.mean_patches(embeddings), text)
         return tokens.float()
+
+    def align_items(self, embeddings: Tensor, items: Sequence[Item], aligner: Aligner | None = None) -> Tokens:
+        """As `align`. A Q-Former that reads text is also given each item's question and OCR tokens."""
+        texts = [self.captioner.prompt(item.question, item.ocr) if item.question or item.ocr else "" for item in items]
+        if (words := (aligner or self.aligner).words) is None or not any(texts):
+            return self.align(embeddings, aligner)
+        text, queries = words(texts), self.alignment.query_shape[0]
+        padded = self.align(embeddings, aligner, text)
+        return [one[: queries + length] for one, length in zip(padded, text[1].sum(1).tolist(), strict=True)]
 
     def mean_patches(self, embeddings: Tensor) -> Tensor:
         """[B, N, E] -> [B, E]. An image of one token is its own mean."""
         return embeddings[:, 0] if embeddings.shape[1] == 1 else self.alignment.patches(embeddings).mean(1)
 
-    def tokens(self, items: Sequence[Item]) -> Tensor:
-        return self.align(self.embeddings(items))
+    def tokens(self, items: Sequence[Item]) -> Tokens:
+        return self.align_items(self.embeddings(items), items)
 
-    def logits(self, tokens: Tensor, items: Sequence[Item]) -> tuple[Tensor, Tensor]:
+    def logits(self, tokens: Tokens, items: Sequence[Item]) -> tuple[Tensor, Tensor]:
         """-> logits [T, vocabulary] and targets [T], for the first answer of each item."""
-        questions, texts = [item.question for item in items], [item.answers[0] for item in items]
-        return self.captioner.next_token_logits(tokens, questions, texts)
+        prompts = [self.captioner.prompt(item.question, item.ocr) for item in items]
+        return self.captioner.next_token_logits(tokens, prompts, [one.answers[0] for one in items], self.input_in_loss)
 
     def token_losses(self, embeddings: Tensor, items: Sequence[Item]) -> Tensor:
-        """-> [T], for the target texts and not the prompts."""
-        return cross_entropy(*self.logits(self.align(embeddings), items), reduction="none")
+        """-> [T], for the target texts, and with `input_in_loss` for questions and OCR tokens too."""
+        return cross_entropy(*self.logits(self.align_items(embeddings, items), items), reduction="none")
 
     def generation_loss(self, embeddings: Tensor, items: Sequence[Item]) -> Tensor:
         """L_CE."""
@@ -97,11 +111,12 @@ class AdapterTuning(GenerativeMethod):
         return copy.deepcopy(self.aligner).requires_grad_(False)
 
     def examples(self, items: Sequence[Item]) -> list[Item]:
-        """A question with its commonest answer; an image with each of its captions, or with all to draw from."""
+        """A question with its answers, the commonest first; an image with each of its captions, or with all of them."""
         found = []
         for item in items:
             if item.question:
-                found.append(replace(item, answers=(Counter(item.answers).most_common(1)[0][0],)))
+                ranked = tuple(answer for answer, count in Counter(item.answers).most_common() for _ in range(count))
+                found.append(replace(item, answers=ranked if self.draw_answers else ranked[:1]))
             else:
                 found += [replace(item, answers=(one,)) for one in item.answers] if self.all_captions else [item]
         return found
@@ -110,7 +125,9 @@ class AdapterTuning(GenerativeMethod):
         return (items[start : start + self.batch_size] for start in range(0, len(items), self.batch_size))
 
     def trained_parameters(self) -> list[Tensor]:
-        return list(self.aligner.parameters())
+        """The Q-Former's word and position embeddings are trained in the first task alone."""
+        named = self.aligner.named_parameters()
+        return [one for name, one in named if not (self.known and name.startswith("words."))]
 
     def tune(self, task: Sequence[Item], trainer: Trainer, loss: Loss) -> None:
         """Minimise `loss(embeddings, items)`, and keep the epoch that does best on held-out images."""
@@ -142,7 +159,7 @@ class AdapterTuning(GenerativeMethod):
             }
             for matrix in (True, False)
         ]
-        phase = Phase("alignment", self.epochs, self.batch_size, warm_cosine(self.warmup_steps))
+        phase = Phase("alignment", self.epochs, self.batch_size, warm_cosine(self.warmup_steps, self.fixed_warmup))
         positions = TensorDataset(torch.arange(len(train)))
         trainer.fit(phase, positions, step, torch.optim.AdamW(groups, self.lr), remember if checks else None)
         if scores:

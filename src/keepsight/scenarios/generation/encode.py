@@ -37,6 +37,6 @@ def zero_shot(captioner: Captioner, shards: Shards, chosen: Selection, out: Path
     features(captioner, shards, chosen, out)
     joined([])  # wait until they are written
     stored = read_items(shards, out)
-    items = [Item(one.image, one.embedding, one.question) for one in stored]
+    items = [Item(one.image, one.embedding, one.question, ocr=one.ocr) for one in stored]
     texts = respond(captioner, lambda batch: captioner.align(frozen_embeddings(captioner, batch)), items)
     save_responses(out, {out.name: {one.key: text for one, text in zip(stored, texts, strict=True)}})

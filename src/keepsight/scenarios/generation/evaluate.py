@@ -20,7 +20,7 @@ def evaluate(layout: Layout, captioner: Captioner, number: int) -> None:
     responses = {}
     for dataset, labels in topics.items():
         stored = read_items(Shards(layout.shards(dataset)), layout.zero_shot(dataset), labels)
-        texts = method.respond([Item(one.image, one.embedding, one.question) for one in stored])
+        texts = method.respond([Item(one.image, one.embedding, one.question, ocr=one.ocr) for one in stored])
         responses[dataset] = {one.key: text for one, text in zip(stored, texts, strict=True)}
     save_responses(layout.evaluation(number), responses)
     Evaluation({}, captioner.all_passes()).save(layout.evaluation(number))

@@ -13,7 +13,7 @@ def train(layout: Layout, captioner: Captioner, number: int, seed: int) -> None:
     method = lifecycle.start_task(layout, captioner, number, seed)
     parts = Plan.load(train_file(layout.plan, number)).tasks
     task = [
-        Item(one.image, one.embedding, one.question, one.answers)
+        Item(one.image, one.embedding, one.question, one.answers, one.ocr)
         for part in parts[0 if method.starts_over else -1 :]
         for one in read_items(Shards(layout.shards(part.dataset)), layout.features(part.dataset), part.labels)
     ]
