@@ -81,7 +81,7 @@ stages:
       - work/zero_shot
       - work/features
       - work/views
-    params: [scenario, downstream, appended, upstream, tasks, base, classes, order, order_seed]
+    params: [scenario, downstream, appended, upstream, tasks, base, classes, order, order_seed, score_after]
     outs: [work/plan]
 
   train:

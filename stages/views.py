@@ -1,4 +1,4 @@
-"""Encode the changed copies of one dataset's training images that the method asks for."""
+"""Encode what the method asks for in one dataset: changed copies of training images, and its own prompt."""
 
 from pathlib import Path
 

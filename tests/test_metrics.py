@@ -174,3 +174,13 @@ def test_a_refusal_is_one_line_and_needs_no_torch(tmp_path):
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr.startswith("error: No SCR: metrics.json has no baseline row")
     assert done.stderr.count("\n") == 1
+
+
+def test_continuums_backward_transfer_adds_up_all_rows_but_skips_the_latest_task():
+    matrix = [[90], [80, 70], [60, 65, 50], [57, 40, 20, 10]]
+    assert accuracy.continuum_backward_transfer(matrix) == pytest.approx((-30 - 33 - 30) / 6)
+    assert [accuracy.continuum_backward_transfer(matrix[:tasks]) for tasks in (1, 2, 3)] == [None, 0, -10]
+
+
+def test_mean_recall_weighs_classes_and_not_images():
+    assert accuracy.mean_recall(np.array([0, 0, 0, 0, 1]), np.array([0, 0, 0, 2, 2])) == 50

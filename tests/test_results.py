@@ -6,9 +6,12 @@ import re
 import numpy as np
 import pytest
 
+from keepsight.comparing import formats, ranking
+from keepsight.comparing.runs import collect
 from keepsight.errors import KeepsightError
 from keepsight.metrics.scr_files import scr_from_files
 from keepsight.params import chain
+from keepsight.project.tools import git
 from keepsight.scenarios.predictions import Evaluation
 from keepsight.storage import read_json
 from stages import evaluate, similarity
@@ -149,3 +152,36 @@ def test_a_diverging_run_stops_with_advice(encoded, tmp_path):
     workspace = encoded.copy(tmp_path / "w", method="finetune", bindings=["lr = 1e30"]).plan()
     with pytest.raises(KeepsightError, match="Lower the learning rate"):
         workspace.train()
+
+
+@pytest.mark.parametrize("values", [{"method": "zero-shot"}, {"bindings": ["epochs_a = 0", "epochs_b = 0"]}])
+def test_a_methods_own_wording_does_not_count_as_learning(encoded, tmp_path, values):
+    bindings = [*values.get("bindings", []), "prompt_template = 'fox eel dog {}'"]
+    workspace = encoded.copy(tmp_path / "w", **values | {"bindings": bindings}).plan().train()
+    summary, last = workspace.summarise(with_report=True), workspace.evaluation(3)
+    for group in ("downstream", "open", "open/far"):
+        assert last.groups[group].method.tolist() == last.groups[group].frozen.tolist()
+    assert summary["intervals"]["gain_over_frozen"] == [0, 0]
+    assert last.groups["dataset_prompts"].frozen.tolist() != last.downstream.frozen.tolist()
+    baseline = read_json(workspace.layout.zero_shot("animals") / "baseline.json")
+    assert summary["frozen_dataset_prompts_accuracy"] == baseline["accuracy"]
+
+
+def test_nor_does_it_with_several_labels(scenes, tmp_path):
+    workspace = scenes.copy(tmp_path / "w", method="zero-shot", bindings=["prompt_template = 'fox eel dog {}'"])
+    summary = workspace.plan().train().summarise()
+    assert summary["last_map"] == pytest.approx(summary["frozen_last_map"])
+
+
+def test_scoring_only_after_the_last_task_gives_the_same_last_figures_for_less(finished, tmp_path):
+    workspace = finished.copy(tmp_path / "w", score_after="last").plan()
+    summary = workspace.summarise(with_report=True)
+    missing = {"avg_accuracy", "frozen_avg_accuracy", "forgetting", "bwt", "bwt_continuum"}
+    assert {key for key, value in summary.items() if value != finished.summary[key]} == missing | {"notes"}
+    assert {summary[key] for key in missing} == {None}
+    assert workspace.details()["accuracy"] == [None, None, summary["last_accuracy"]]
+    assert workspace.details()["cost"]["evaluation_image_passes"] == 24 + 3 * 36
+    assert "scored only after the last task" in (workspace.layout.results / "report.html").read_text()
+    git(workspace.layout.root, "init", "--quiet")
+    table = formats.terminal(ranking.rank(collect(workspace.layout, [str(workspace.layout.results)])[0], None), [])
+    assert f"{summary['last_accuracy']:.1f}" in table

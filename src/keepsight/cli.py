@@ -87,6 +87,7 @@ def use(
     order: Annotated[str | None, Option(help="label, shuffled, pcg64, python, or classes as A,B,C.")] = None,
     order_seed: Annotated[int | None, Option(min=0, help="The seed of a shuffled order.")] = None,
     scored_on: Annotated[str | None, Option(help="test, or validation while choosing settings.")] = None,
+    score_after: Annotated[str | None, Option(help="every task, or only the last, which is faster.")] = None,
     tuning: Annotated[str | None, Option(help="paper, or small for a few images a class.")] = None,
     precision: Annotated[str | None, Option(help="float32 or bfloat16.")] = None,
     seed: Annotated[int | None, Option(min=0, help="The seed of training.")] = None,
@@ -99,7 +100,13 @@ def use(
     from keepsight.project import using
     from keepsight.project.tools import find_project
 
-    words = {"method": method, "scored_on": scored_on, "tuning": tuning, "precision": precision}
+    words = {
+        "method": method,
+        "scored_on": scored_on,
+        "score_after": score_after,
+        "tuning": tuning,
+        "precision": precision,
+    }
     limits = {"shots": shots, "test_shots": test_shots, "upstream_budget": upstream_budget, "image_size": image_size}
     plain = {"backbone": backbone, "base": base, "order_seed": order_seed, "seed": seed}
     limits |= {"micro_batch": micro_batch}

@@ -14,6 +14,8 @@ from keepsight.scaling.memory import Memory
 
 # They say how the work is spread. Like the device, they change only its rounding, so no stage depends on them.
 RESOURCES = ("processes", "micro_batch", "checkpointing")
+# A project from an earlier release lacks them until it is refreshed, and its own code would refuse them.
+LATER_KEYS = (*RESOURCES, "score_after")
 
 
 def checked_name(name: str) -> str:
@@ -68,6 +70,7 @@ class Params(BaseModel):
     upstream_budget: Count | None = None
     sample_seed: Natural = 0
     scored_on: Literal["test", "validation"] = "test"
+    score_after: Literal["every", "last"] = "every"
 
     tasks: list[Link]
     base: Natural = 0
@@ -107,6 +110,8 @@ class Params(BaseModel):
             raise ValueError("`tasks` needs one entry for each appended dataset, and at least one more")
         if twice := sorted({name for name in self.datasets if self.datasets.count(name) > 1}):
             raise ValueError(f"name {brief(twice)} only once among `downstream`, `appended` and `upstream`")
+        if self.score_after == "last" and self.scenario != "class_incremental":
+            raise ValueError("`score_after: last` serves the class_incremental scenario only")
         return self
 
 
@@ -143,6 +148,6 @@ def validate(values: Mapping[str, Any]) -> Params:
 def load(path: Path) -> Params:
     document = read_document(path)
     params = validate(document)
-    if missing := [key for key in Params.model_fields if key not in document and key not in RESOURCES]:
+    if missing := [key for key in Params.model_fields if key not in document and key not in LATER_KEYS]:
         raise KeepsightError(f"params.yaml lacks {brief(missing)}. `keepsight use` adds missing keys.")
     return params

@@ -18,7 +18,7 @@ from keepsight.errors import KeepsightError, brief
 from keepsight.layout import Layout
 from keepsight.learning import configuration
 from keepsight.learning.checkpoint import STATE_FILE, Checkpoint
-from keepsight.learning.method import Learner
+from keepsight.learning.method import Learner, Method
 from keepsight.learning.trainer import Trainer
 from keepsight.storage import damaged, digest, write_bytes
 
@@ -46,7 +46,8 @@ def describe(
             raise KeepsightError(f"{type(method).__name__}: {error}.") from error
         files = {file.as_posix(): digest(file) for file in method.files()}
     code = configuration.code_digests(project / "src") | files
-    return Checkpoint(name, config, code, list(method.caveats)), method.views()
+    template = method.prompt_template if isinstance(method, Method) and has_text else None
+    return Checkpoint(name, config, code, list(method.caveats)), replace(method.views(), template=template)
 
 
 def _is_tracked(file: Path) -> bool:

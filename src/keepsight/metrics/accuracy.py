@@ -14,6 +14,11 @@ def accuracy(predictions: Array, labels: Array) -> float:
     return 100 * int(np.sum(predictions == labels)) / len(labels)
 
 
+def mean_recall(predictions: Array, labels: Array) -> float:
+    """Every class that has an image counts the same."""
+    return float(np.mean([accuracy(predictions[labels == one], labels[labels == one]) for one in np.unique(labels)]))
+
+
 def by_task(predictions: Array, labels: Array, tasks: Array) -> list[float]:
     """One row of the matrix."""
     return [accuracy(predictions[tasks == task], labels[tasks == task]) for task in range(tasks.max() + 1)]
@@ -29,6 +34,16 @@ def backward_transfer(matrix: Matrix) -> float | None:
     """The mean change of the earlier tasks since they were learned. None with one task."""
     changes = [matrix[-1][task] - matrix[task][task] for task in range(len(matrix) - 1)]
     return float(np.mean(changes)) if changes else None
+
+
+def continuum_backward_transfer(matrix: Matrix) -> float | None:
+    """BWT as the Continuum library defines it, and MoE-Adapters' logs give it. None with one task.
+
+    It adds up every row, leaves out the task just before the row's own, and still divides by the number of all pairs.
+    """
+    tasks = len(matrix)
+    changes = [matrix[row][task] - matrix[task][task] for row in range(tasks) for task in range(row - 1)]
+    return sum(changes) / math.comb(tasks, 2) if tasks > 1 else None
 
 
 def near_chance(percent: float, classes: int, images: int) -> bool:

@@ -14,7 +14,7 @@ class Curve(NamedTuple):
     """The scenario's main score after each task."""
 
     label: str
-    method: Sequence[float]
+    method: Sequence[float | None]  # None after a task that was not scored
     frozen: Sequence[float | None]
 
 

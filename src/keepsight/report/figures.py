@@ -40,10 +40,11 @@ def side_by_side(title: str, drawings: Sequence[Drawing]) -> Figure:
 
 def by_task(axes: Axes, curve: Curve, method: str) -> None:
     tasks = range(1, len(curve.method) + 1)
-    axes.plot(tasks, curve.method, "o-", color=METHOD_COLOUR, label=method)
+    axes.plot(tasks, np.array(curve.method, float), "o-", color=METHOD_COLOUR, label=method)
     if curve.frozen[-1] is not None:
-        axes.plot(tasks, np.array(curve.frozen), "o--", color=FROZEN_COLOUR, label="frozen model")
+        axes.plot(tasks, np.array(curve.frozen, float), "o--", color=FROZEN_COLOUR, label="frozen model")
     axes.set(xlabel="after task", ylabel=curve.label, ylim=(0, max(103, axes.get_ylim()[1])))
+    axes.set_xlim(0.7, len(tasks) + 0.3)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.legend()
 

@@ -45,9 +45,13 @@ class Scored:
 
 
 @torch.no_grad()
-def score_images(score: Score, test: Labelled, classes: Classes) -> Scored:
-    frozen = checked(cosines(test.images.frozen, classes.frozen)) if classes.frozen.numel() else None
-    return Scored(test, classes.names, checked(score(test.images, classes)), frozen)
+def score_images(score: Score, test: Labelled, classes: Classes, reference: Classes | None = None) -> Scored:
+    """The frozen model is asked about `reference`, by default the same classes."""
+    return Scored(test, classes.names, checked(score(test.images, classes)), frozen_scores(test, reference or classes))
+
+
+def frozen_scores(test: Labelled, classes: Classes) -> Array | None:
+    return checked(cosines(test.images.frozen, classes.frozen)) if classes.frozen.numel() else None
 
 
 def predict_apart(score: Score, reader: Reader, parts: Sequence[Part], kind: str) -> dict[str, Predictions]:

@@ -26,13 +26,17 @@ class Plan:
     upstream: list[Part]
     transfer: list[Part] = field(default_factory=list)  # the upstream sets that have several labels an image
     ahead: list[Part] = field(default_factory=list)  # later tasks, for a protocol that scores them too
+    upstream_only: bool = False  # True leaves the learned classes unscored after this task
 
     def save(self, path: Path) -> None:
         PLAN.write(path, {key: parts for key, parts in asdict(self).items() if parts or key in ("tasks", "upstream")})
 
     @classmethod
     def load(cls, path: Path) -> "Plan":
-        return cls(**{key: [Part(**part) for part in parts] for key, parts in PLAN.read(path).items()})
+        stored = PLAN.read(path)
+        upstream_only = stored.pop("upstream_only", False)
+        lists = {key: [Part(**part) for part in parts] for key, parts in stored.items()}
+        return cls(**lists, upstream_only=upstream_only)
 
 
 def train_file(folder: Path, task: int) -> Path:

@@ -25,6 +25,7 @@ class Curriculum:
     classes: int | None  # keep only so many, from the start of the order
     order: Order
     order_seed: int
+    score_after: str = "every"
 
 
 def curriculum(params: Params) -> Curriculum:
@@ -36,6 +37,7 @@ def curriculum(params: Params) -> Curriculum:
         params.classes,
         params.order,
         params.order_seed,
+        params.score_after,
     )
 
 
@@ -88,13 +90,16 @@ def write(layout: Layout, curriculum: Curriculum, upstream: Sequence[str], looks
     transfer = [one for one in others if shards[one.dataset].card.kind == "multi-label"]
     others = [one for one in others if one not in transfer]
     Plan(trained, others).save(similarity_file(layout.plan))
-    for one in trained:
-        one.digests["views"] = views.VIEWS.read(layout.views(one.dataset) / views.INFO_FILE)["digest"]
+    for training, scoring in zip(trained, scored, strict=True):
+        bank = views.VIEWS.read(layout.views(training.dataset) / views.INFO_FILE)
+        training.digests["views"] = bank["digest"]
+        if "texts_digest" in bank:
+            scoring.digests["texts"] = bank["texts_digest"]
     for task in range(1, len(tasks) + 1):
         Plan(trained[:task], []).save(train_file(layout.plan, task))
-        Plan(scored[:task], others, transfer, scored[task:] if looks_ahead else []).save(
-            evaluate_file(layout.plan, task)
-        )
+        skips = curriculum.score_after == "last" and task < len(tasks)
+        ahead = scored[task:] if looks_ahead and not skips else []
+        Plan(scored[:task], others, transfer, ahead, skips).save(evaluate_file(layout.plan, task))
 
 
 def _check_training_images(dataset: str, card: Card, labels: Sequence[int], every_class: bool) -> None:

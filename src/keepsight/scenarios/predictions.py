@@ -31,7 +31,8 @@ class Predictions:
 @dataclass(frozen=True)
 class Evaluation:
     # "downstream" and "upstream/NAME"; the same images among all names, as "open" and "open/NAME";
-    # and "domain/NAME" where tasks are whole datasets.
+    # and "domain/NAME" where tasks are whole datasets. Where the method has a prompt of its own, the frozen model gets
+    # that too, and "dataset_prompts" has its predictions under the dataset's prompts.
     groups: dict[str, Predictions]
     passes: dict[str, int]  # per tower
 

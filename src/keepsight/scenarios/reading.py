@@ -1,7 +1,7 @@
 """From a plan's parts to the images and classes that a method is given."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -40,6 +40,14 @@ class Reader:
 
     def classes(self, parts: Sequence[Part]) -> Classes:
         return Classes.join([self._classes(part) for part in parts])
+
+    def reference(self, parts: Sequence[Part]) -> Classes:
+        """Learned classes as the frozen model is asked about them: in the method's own wording, if it has one."""
+        classes = self.classes(parts)
+        if not all("texts" in part.digests for part in parts):
+            return classes
+        texts = [ViewBank.load_texts(self._layout.views(part.dataset))[part.labels] for part in parts]
+        return replace(classes, frozen=torch.tensor(np.concatenate(texts), device=self._device))
 
     def images(self, parts: Sequence[Part], start: int = 0) -> Labelled:
         """The images of `parts[start:]`."""

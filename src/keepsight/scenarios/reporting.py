@@ -50,13 +50,13 @@ def write(layout: Layout, compose: Callable[[Layout, Plan, Json, Json], Report])
 
 
 def matrix_table(title: str, matrix: Sequence[Sequence[float]], remark: str = "", first: int = 1) -> Table:
-    """A row after each task, and a column for each. With `first` at 0, the first row is the frozen model's."""
+    """A row after each scored task, and a column for each. With `first` at 0, the first row is the frozen model's."""
     top = max(100, *(value for row in matrix for value in row))
     return Table(
         title,
         ["after", *(f"task {task + 1}" for task in range(len(matrix[-1])))],
-        [[f"task {task}" if task else "none", *map(text.number, row)] for task, row in enumerate(matrix, first)],
-        [[value / top for value in row] for row in matrix],
+        [[f"task {task}" if task else "none", *map(text.number, row)] for task, row in enumerate(matrix, first) if row],
+        [[value / top for value in row] for row in matrix if row],
         remark,
     )
 

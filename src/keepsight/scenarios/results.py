@@ -21,7 +21,7 @@ class Findings:
     intervals: dict[str, list[float]]
     details: dict[str, Any]
     rows: list[dict[str, Any]]  # per task, for metrics.json
-    curve: Sequence[float]  # the main score after each task
+    curve: Sequence[float | None]  # the main score after each task that was scored
     frozen_curve: Sequence[float | None]
     resampled: Array  # the last main score, in resamples that other runs on the same images share
     notes: list[str] = field(default_factory=list)

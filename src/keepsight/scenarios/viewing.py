@@ -1,6 +1,8 @@
-"""The `views` stage: encode changed copies of the training images, if the method asks for any."""
+"""The `views` stage: encode the changed copies of training images and the prompt that the method asks for, if any."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +12,7 @@ from keepsight.data.sampling import ranks
 from keepsight.data.shards import Shards
 from keepsight.data.views import ViewBank, ViewRequest
 from keepsight.layout import Layout
+from keepsight.storage import Array
 
 if TYPE_CHECKING:
     from keepsight.backbones.backbone import Backbone
@@ -22,9 +25,20 @@ def is_wanted(layout: Layout) -> bool:
 def write(layout: Layout, dataset: str, load_backbone: Callable[[], "Backbone"], seed: int) -> None:
     request = ViewRequest.load(layout.view_request)
     bank = ViewBank(np.zeros(0, np.int64), np.zeros((0, 0, 0), np.float32))
+    load_backbone = cache(load_backbone)
     if request.views:
         bank = _encode(layout, dataset, request, load_backbone(), seed)
+    if request.template:
+        bank = replace(
+            bank, texts=_worded(Shards(layout.shards(dataset)).card.classes, request.template, load_backbone())
+        )
     bank.save(layout.views(dataset))
+
+
+def _worded(names: Sequence[str], template: str, backbone: "Backbone") -> Array:
+    from keepsight.learning.inputs import fill  # imports torch
+
+    return backbone.encode_classes(fill([template], names)).cpu().numpy()
 
 
 def _encode(layout: Layout, dataset: str, request: ViewRequest, backbone: "Backbone", seed: int) -> ViewBank:

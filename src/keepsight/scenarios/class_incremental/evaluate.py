@@ -1,5 +1,6 @@
 """The `evaluate` stage: score one checkpoint on all seen classes, on every upstream set, and on their union."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from keepsight.learning.lifecycle import load_method
 from keepsight.learning.method import Method
 from keepsight.scenarios.class_incremental import probes
 from keepsight.scenarios.class_incremental.vocabulary import Vocabulary
-from keepsight.scenarios.classifying import predict_apart, score_images
+from keepsight.scenarios.classifying import frozen_scores, predict_apart, score_images
 from keepsight.scenarios.plan_files import Plan, evaluate_file
 from keepsight.scenarios.predictions import Evaluation
 from keepsight.scenarios.reading import Labelled, Reader
@@ -25,11 +26,18 @@ def evaluate(layout: Layout, backbone: Backbone, number: int) -> None:
     reader = Reader(layout, layout.zero_shot, backbone.device)
     if method.has_fixed_towers():
         remember(backbone)
+    if plan.upstream_only:
+        groups = predict_apart(method.score, reader, plan.upstream, "upstream")
+        Evaluation(groups, backbone.all_passes()).save(layout.evaluation(number))
+        return
 
     test, seen = reader.images(plan.tasks), reader.classes(plan.tasks).worded(method.prompt_template)
-    vocabulary = Vocabulary([seen, *(reader.classes([part]) for part in plan.upstream)])
-    scored = score_images(method.score, test, seen)
+    test, reference = replace(test, images=method.as_tested(test.images)), reader.reference(plan.tasks)
+    vocabulary = Vocabulary([seen, *(reader.classes([part]) for part in plan.upstream)], reference)
+    scored = score_images(method.score, test, seen, reference)
     groups = {"downstream": scored.among_all()}
+    if method.prompt_template and backbone.info.has_text:
+        groups["dataset_prompts"] = replace(scored, frozen=frozen_scores(test, seen)).among_all()
     if plan.upstream:
         groups["open"] = vocabulary.predict(method.score, test, seen.names)
     use = {"learned": method.router_use()}

@@ -19,27 +19,33 @@ OPEN_KEYS = [f"{model}open_{group}_accuracy" for group in ("downstream", "upstre
 
 
 def measure(layout: Layout, plan: Plan, evaluations: Sequence[Evaluation]) -> Findings:
-    downstream = [evaluation.downstream for evaluation in evaluations]
+    unscored = sum("downstream" not in evaluation.groups for evaluation in evaluations)  # none, or all but the last
+    downstream = [evaluation.downstream for evaluation in evaluations[unscored:]]
     curve, frozen_curve = [one.accuracy() for one in downstream], [one.frozen_accuracy() for one in downstream]
     matrix = [accuracy.by_task(one.method, one.labels, one.tasks) for one in downstream]
-    right, frozen_right = (one == downstream[-1].labels for one in (downstream[-1].method, downstream[-1].frozen))
+    last = downstream[-1]
+    right, frozen_right = last.method == last.labels, last.frozen == last.labels
     intervals = {"last_accuracy": bootstrap.interval([100.0 * right])}
     if has_text := frozen_curve[-1] is not None:
         intervals["gain_over_frozen"] = bootstrap.interval([100.0 * right - 100.0 * frozen_right])
     summary = {
-        "avg_accuracy": float(np.mean(curve)),
+        "avg_accuracy": None if unscored else float(np.mean(curve)),
         "last_accuracy": curve[-1],
-        "frozen_avg_accuracy": float(np.mean(np.array(frozen_curve))) if has_text else None,
+        "frozen_avg_accuracy": float(np.mean(np.array(frozen_curve))) if has_text and not unscored else None,
         "frozen_last_accuracy": frozen_curve[-1],
+        "frozen_dataset_prompts_accuracy": evaluations[-1].groups.get("dataset_prompts", last).frozen_accuracy(),
+        "last_mean_recall": accuracy.mean_recall(last.method, last.labels),
+        "frozen_last_mean_recall": accuracy.mean_recall(last.frozen, last.labels) if has_text else None,
         "forgetting": accuracy.forgetting(matrix),
         "bwt": accuracy.backward_transfer(matrix),
+        "bwt_continuum": accuracy.continuum_backward_transfer(matrix),
         **dict.fromkeys(OPEN_KEYS),
         **_attention_drift(layout, len(evaluations)),
     }
     details: dict[str, Any] = {
-        "accuracy": curve,
-        "frozen_accuracy": frozen_curve,
-        "accuracy_matrix": matrix,
+        "accuracy": [None] * unscored + curve,
+        "frozen_accuracy": [None] * unscored + frozen_curve,
+        "accuracy_matrix": [[]] * unscored + matrix,
         "test_images": len(right),
     }
     if others := evaluations[-1].under("open"):
@@ -51,23 +57,30 @@ def measure(layout: Layout, plan: Plan, evaluations: Sequence[Evaluation]) -> Fi
         details["open_upstream"] = {
             name: {"method": one.accuracy(), "frozen": one.frozen_accuracy()} for name, one in others.items()
         }
-    if evaluations[-1].under("domain"):
+    if evaluations[-1].under("domain") and not unscored:
         domains = [list(evaluation.under("domain").values()) for evaluation in evaluations]
         table = [[one.accuracy() for one in row] for row in domains]
         frozen = [one.frozen_accuracy() for one in domains[-1]]
         summary |= accuracy.transfer_avg_last(table) | {"frozen_mtil_last": float(np.mean(np.array(frozen)))}
         details |= {"domain_matrix": table}
-    rows = [{"acc": seen, "acc_per_task": per_task} for seen, per_task in zip(curve, matrix, strict=True)]
+    rows = [
+        {"acc": seen, "acc_per_task": each}
+        for seen, each in zip(details["accuracy"], details["accuracy_matrix"], strict=True)
+    ]
     no_scr = "" if has_text else "the backbone has no text tower"
     # In an order that does not depend on that of the classes.
-    datasets = np.array([part.dataset for part in plan.tasks])[downstream[-1].tasks]
-    resampled = bootstrap.resampled_sum({"downstream": 100.0 * right[np.lexsort((downstream[-1].ids, datasets))]})
+    datasets = np.array([part.dataset for part in plan.tasks])[last.tasks]
+    resampled = bootstrap.resampled_sum({"downstream": 100.0 * right[np.lexsort((last.ids, datasets))]})
     notes = []
+    if unscored:
+        notes.append("The learned classes were scored only after the last task, so there is no average or forgetting.")
     if twice := duplicates([name for part in plan.tasks for name in part.names]):
         notes.append(
             f"Several datasets have the class(es) {brief(twice, 10)}. Any class of the right name counts as right."
         )
-    return Findings(summary, intervals, details, rows, curve, frozen_curve, resampled, notes, no_scr)
+    return Findings(
+        summary, intervals, details, rows, details["accuracy"], details["frozen_accuracy"], resampled, notes, no_scr
+    )
 
 
 def _attention_drift(layout: Layout, tasks: int) -> dict[str, float]:

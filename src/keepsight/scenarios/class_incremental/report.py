@@ -28,9 +28,15 @@ def compose(layout: Layout, plan: Plan, summary: Json, details: Json) -> Report:
     rows = [
         *text.headline_rows(summary, "Last accuracy", "last_accuracy", "after the last task"),
         text.score_row(summary, "Average accuracy", "avg_accuracy", "on the classes seen so far, mean over tasks"),
+        text.score_row(
+            summary, "Mean recall", "last_mean_recall", "the last accuracy, with every class counting the same"
+        ),
         *text.forgetting_rows(summary),
+        text.change_row(summary, "  Continuum's", "bwt_continuum", "BWT as that library and MoE-Adapters define it"),
         *text.retention_rows(summary),
     ]
+    if (theirs := summary["frozen_dataset_prompts_accuracy"]) != summary["frozen_last_accuracy"]:
+        rows.insert(2, text.Row("  dataset's prompts", "", text.number(theirs), "elsewhere it has the method's prompt"))
     tables = [matrix_table("Accuracy on each task", details["accuracy_matrix"])]
     if "open_upstream" in details:
         rows += [
@@ -62,7 +68,7 @@ def compose(layout: Layout, plan: Plan, summary: Json, details: Json) -> Report:
 
 def _inside_the_model(layout: Layout, tasks: int) -> dict[str, Figure]:
     pictures = {}
-    if tasks > 1 and (found := probes.load_all([layout.evaluation(1), layout.evaluation(tasks)])):
+    if tasks > 1 and len(found := probes.load_all([layout.evaluation(1), layout.evaluation(tasks)])) == 2:
         first, last = found
         maps = {"after task 1": first.maps[:, -1], f"after task {tasks}": last.maps[last.tasks == 0, -1]}
         pictures["Attention on images of task 1, before and after"] = figures.attention(first.pixels, maps)
@@ -75,9 +81,10 @@ def _suffering(layout: Layout, plan: Plan) -> Gallery:
     evaluations = [Evaluation.load(layout.evaluation(task + 1)) for task in range(len(plan.tasks))]
     last = evaluations[-1]
     # Later tasks add their images at the end, so a task's images keep their places.
-    when_learned = np.concatenate(
-        [one.downstream.method[one.downstream.tasks == t] for t, one in enumerate(evaluations)]
-    )
+    when_learned = last.downstream.frozen
+    if every_task := "downstream" in evaluations[0].groups:
+        firsts = [one.downstream.method[one.downstream.tasks == t] for t, one in enumerate(evaluations)]
+        when_learned = np.concatenate(firsts)
     learned = [(part.dataset, name) for part in plan.tasks for name in part.names]
     losses = sorted(_losses(last.downstream, when_learned, learned), key=lambda loss: -loss.images)[:GROUPS]
     unseen = [
@@ -94,10 +101,8 @@ def _suffering(layout: Layout, plan: Plan) -> Gallery:
         ]
         for loss in losses
     }
-    remark = (
-        "Accuracy when a class was learned, or for an upstream class before any training, and at the end. "
-        "These images were right then, and are wrong now."
-    )
+    then = "when a class was learned, or for an upstream class before" if every_task else "before"
+    remark = f"Accuracy {then} any training, and at the end. These images were right then, and are wrong now."
     return Gallery("The classes that suffered most", remark if groups else "No class lost accuracy.", groups)
 
 

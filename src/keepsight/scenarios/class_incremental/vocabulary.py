@@ -15,12 +15,16 @@ _IMAGES_AT_ONCE = 8192  # the papers' pool has thousands of names
 
 
 class Vocabulary:
-    def __init__(self, groups: Sequence[Classes]) -> None:
-        """A name that comes again, in any letter case, is one class. It keeps its first prompts."""
+    def __init__(self, groups: Sequence[Classes], reference: Classes | None = None) -> None:
+        """A name that comes again, in any letter case, is one class. It keeps its first prompts.
+
+        `reference` is the first group as the frozen model is asked about it.
+        """
         everything, firsts = Classes.join(groups), {}
         for place, name in reversed(list(enumerate(everything.names))):
             firsts[name.casefold()] = place
         self.classes = Classes.join([everything[place : place + 1] for place in sorted(firsts.values())])
+        self._texts = Classes.join([reference or groups[0], *groups[1:]]).frozen[sorted(firsts.values())]
         self._labels = {name.casefold(): label for label, name in enumerate(self.classes.names)}
 
     @torch.no_grad()
@@ -30,6 +34,6 @@ class Vocabulary:
         for rows in torch.arange(len(test.images)).split(_IMAGES_AT_ONCE):
             images = test.images[rows]
             chosen.append(checked(score(images, self.classes)).argmax(1))
-            frozen.append(checked(cosines(images.frozen, self.classes.frozen)).argmax(1))
+            frozen.append(checked(cosines(images.frozen, self._texts)).argmax(1))
         labels = np.array([self._labels[name.casefold()] for name in names])[test.labels]
         return Predictions(test.ids, test.parts, labels, np.concatenate(chosen), np.concatenate(frozen))

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from keepsight.backbones.backbone import Backbone
 from keepsight.layout import Layout
@@ -31,21 +32,29 @@ def evaluate(layout: Layout, backbone: Backbone, number: int) -> None:
     for place, (dataset, label) in enumerate((part.dataset, label) for part in plan.tasks for label in part.labels):
         labels.setdefault(dataset, {})[place] = label
     labels |= {part.dataset: shared_classes(seen.names, part.names) for part in plan.transfer}
-    sheets = {name: _sheet(method, reader, name, seen, found, first) for name, found in labels.items() if found}
+    texts = reader.reference(plan.tasks).frozen
+    sheets = {name: _sheet(method, reader, name, seen, texts, found, first) for name, found in labels.items() if found}
     Presence(sheets, method.temperature()).save(layout.evaluation(number))
     upstream = predict_apart(method.score, reader, plan.upstream, "upstream")
     Evaluation(upstream, backbone.all_passes()).save(layout.evaluation(number))
 
 
 def _sheet(
-    method: MultiLabelMethod, reader: Reader, dataset: str, seen: Classes, labels: Mapping[int, int], first: int
+    method: MultiLabelMethod,
+    reader: Reader,
+    dataset: str,
+    seen: Classes,
+    texts: Tensor,
+    labels: Mapping[int, int],
+    first: int,
 ) -> Sheet:
     """`labels` maps places in `seen` to the dataset's labels. The method scores those from `first` on.
 
+    `texts` [C, D] stand for `seen` in the frozen model.
     It scores all images, also those that only later tasks will count, so that it never has to come back to a class.
     """
     images, ids, shown = reader.everything(dataset)
-    frozen = softmax_logits(method.backbone.info.logit_scale * cosines(images.frozen, seen.frozen[list(labels)]))
+    frozen = softmax_logits(method.backbone.info.logit_scale * cosines(images.frozen, texts[list(labels)]))
     logits = torch.empty(len(ids), 0)
     if asked := [seen[place : place + 1] for place in labels if place >= first]:
         logits = method.presence(images, Classes.join(asked))
