@@ -1,9 +1,9 @@
 # What runs. Edit it by hand or with `keepsight use`. How a method is tuned is in gin/.
 # class_incremental, multi_label or generation. `keepsight use` sets it from the downstream set.
 scenario: class_incremental
-backbone: clip-vit-b16
+backbone: clip-vit-b32
 # In pixels; null keeps the backbone's own size.
-image_size: 112
+image_size: 224
 # float32 or bfloat16.
 precision: float32
 
@@ -23,6 +23,8 @@ upstream_budget: null
 sample_seed: 0
 # test, or validation while you choose settings.
 scored_on: test
+# Score the learned classes after every task, or only after the last. Upstream sets are scored after every task.
+score_after: every
 
 # One entry per task; `keepsight use --tasks N` writes the list.
 tasks: [{id: 1, after: 0}, {id: 2, after: 1}, {id: 3, after: 2}, {id: 4, after: 3}, {id: 5, after: 4}]

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tomllib
 import zipfile
+from unittest import mock
 
 import pytest
 import yaml
@@ -16,9 +17,9 @@ from keepsight.data.catalogue import Catalogue
 from keepsight.errors import KeepsightError
 from keepsight.layout import Layout
 from keepsight.params import chain, validate
-from keepsight.project import creating, first_run, pinned, presets, template
+from keepsight.project import creating, first_run, pinned, presets, template, using
 from keepsight.project.tools import git
-from stages import check
+from stages import backbone, check
 from workspace import REPOSITORY
 
 PRESETS = presets.read_presets(Layout(REPOSITORY))
@@ -75,15 +76,60 @@ def test_nothing_goes_on_while_pinned_data_is_missing(project, lost, message):
     assert (project.root / "data.dvc").read_text() == pin
 
 
-@pytest.mark.parametrize(("refused", "backbone"), [([], None), (["clip-vit-b16"], "stitched-vit-b16")])
-def test_make_run_swaps_the_backbone_only_when_refused_and_says_so(project, monkeypatch, capsys, refused, backbone):
-    def download(name, source):
-        if name in refused:
-            raise fetch.WeightsUnavailableError(name)
+def test_a_failed_download_stops_make_run_and_leaves_the_backbone(project, monkeypatch):
+    monkeypatch.setattr(fetch.open_clip, "download_pretrained", mock.Mock(side_effect=OSError))
+    monkeypatch.setattr(first_run, "dvc_repro", lambda _: backbone.backbone(project.layout, project.params))
+    with pytest.raises(KeepsightError, match="The hub did not give the weights of clip-vit-b32"):
+        first_run.main()
+    assert (project.params.backbone, project.params.image_size) == ("clip-vit-b32", 224)
 
-    monkeypatch.setattr(fetch, "download", download)
-    assert first_run.fit_to_machine(project.layout, project.params).get("backbone") == backbone
-    assert ("stitched-vit-b16" in capsys.readouterr().out) == bool(backbone)
+
+@pytest.mark.parametrize(("preset", "precision"), [("starter", "bfloat16"), ("eurosat-coop", "float32")])
+def test_only_a_papers_protocol_keeps_float32_on_hardware_with_bfloat16(project, monkeypatch, preset, precision):
+    for module in (using, first_run):
+        monkeypatch.setattr(module, "native_precision", lambda: "bfloat16")
+    project.keepsight("use", preset)
+    project.keepsight("use", "--seed", 1)
+    first_run.fit_precision(project.layout, project.params)
+    assert project.params.precision == precision
+
+
+def test_every_preset_names_its_backbone_and_size_and_only_starters_are_small():
+    for name, preset in PRESETS.items():
+        assert preset["backbone"] != "stitched-vit-b16"
+        assert preset["image_size"] >= 224
+        assert name.startswith("starter") or not {"test_shots", "tuning"} & preset.keys()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["--downstream", "eurosat"], (None, None, "paper")),
+        (["--downstream", "eurosat", "--shots", 4], (4, None, "small")),
+        (["starter", "--downstream", "eurosat"], (16, 15, "small")),
+        (["--downstream", "composed-scenes", "--tasks", 3], (16, 15, "small")),
+        (["--seed", 1], (16, 15, "small")),
+    ],
+)
+def test_the_starters_limits_stay_with_its_own_data_unless_they_are_asked_for(project, arguments, expected):
+    printed, params = project.keepsight("use", *arguments), project.params
+    assert (params.shots, params.test_shots, params.tuning) == expected
+    assert ("Lifted the starter's limits" in printed) == (params.test_shots is None)
+
+
+@pytest.mark.parametrize(("size", "expected"), [(224, None), (64, 64)])
+def test_a_new_backbone_runs_at_its_own_size_unless_another_was_chosen(project, clip_source, size, expected):
+    project.set(image_size=size)
+    project.keepsight("use", "--backbone", f"local-dir:{clip_source}")
+    assert project.params.image_size == expected
+
+
+def test_a_project_from_an_earlier_release_gets_no_key_that_its_code_would_refuse(project):
+    project.edit("params.yaml", "score_after: every\n", "")
+    project.keepsight("use", "starter")
+    assert "score_after" not in yaml.safe_load(project.layout.params.read_text())
+    with pytest.raises(KeepsightError, match="Run `keepsight refresh`"):
+        project.keepsight("use", "--score-after", "last")
 
 
 def test_use_writes_the_choice_keeps_the_comments_and_runs_nothing(project):
@@ -126,8 +172,10 @@ def test_a_binding_replaces_an_earlier_one_and_goes_with_its_method(project):
         (["--upstream", "a;rm -rf"], "a dataset name has"),
         (["--without", "mnist"], "not among the upstream sets"),
         (["--tasks", "11"], "10 classes cannot be split into 11 tasks"),
-        (["--image-size", "100"], "multiple of 16"),
+        (["--image-size", "100"], "multiple of 32"),
         (["--backbone", "ViT-B-32:openai"], "QuickGELU"),
+        (["--score-after", "never"], "`score_after` cannot be 'never'"),
+        (["starter-multilabel", "--score-after", "last"], "class_incremental scenario only"),
         (["--precision", "half"], "`precision` cannot be 'half'"),
         (["--bind", "lr_e2"], "must have the form"),
         (["--bind", "lr_e22 = 1"], "Did you mean 'lr_e2'"),
@@ -211,6 +259,10 @@ def test_the_22_protocol_presets_have_the_other_24_sets_upstream():
     assert set(pool) - set(protocol) == {"sst2", "hateful-memes", "pcam"}
     assert all(sorted(params.datasets) == sorted(pool) and len(params.upstream) == 24 for params in protocol.values())
     assert [len(protocol[name].tasks) for name in ("eurosat", "flowers102", "fer2013")] == [5, 17, 4]
+    assert protocol["fer2013"].order[-1] == sorted(
+        ["angry", "disgust", "fear", "happy", "sad", "surprise", "neutral"]
+    ).index("neutral")
+    assert presets.preset_values(layout, "eurosat-coop")["upstream"] == protocol["eurosat"].upstream
 
 
 @pytest.mark.parametrize("name", PRESETS)

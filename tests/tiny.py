@@ -50,6 +50,7 @@ def save_bert(folder):
     torch.manual_seed(0)
     letters = [prefix + letter for prefix in ("", "##") for letter in string.ascii_lowercase]
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", ".", "photo", "picture", "image", "of", *letters]
+    words += ["containing", "without"]
     transformers.BertTokenizer(vocab={word: place for place, word in enumerate(words)}).save_pretrained(folder)
     sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
     transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **sizes)).save_pretrained(folder)

@@ -41,15 +41,18 @@ class Workspace:
 
     @classmethod
     def create(cls, root, backbone, classes=tiny.CLASSES, upstream=UPSTREAM, backbone_name="clip-vit-b16", **values):
-        """Everything up to the frozen features. A dataset is given by its class names, or by its files."""
+        """Everything up to the frozen features. A dataset is its class names, its files or its stored folder."""
         defaults = {"downstream": "animals", "upstream": list(upstream), "tasks": chain(3), "tuning": "small"}
         self = cls(root, Params(backbone=backbone_name, **defaults | values))
         for folder in ("gin", "pipeline"):
             shutil.copytree(REPOSITORY / folder, root / folder)
         shutil.copytree(backbone, self.layout.backbone)
         for name, names in {"animals": classes, **upstream}.items():
-            source = tiny.write(root / "sources" / name, names if isinstance(names, dict) else tiny.files(names))
-            ingest(detection.read(source, root), Choices(), self.layout.data / name)
+            if isinstance(names, Path):
+                shutil.copytree(names, self.layout.data / name)
+            else:
+                source = tiny.write(root / "sources" / name, names if isinstance(names, dict) else tiny.files(names))
+                ingest(detection.read(source, root), Choices(), self.layout.data / name)
             self.run(shard.shard, name)
             self.run(zero_shot.zero_shot, name, "downstream" if name == "animals" else "upstream")
         self.run(features.features, "animals")
@@ -115,7 +118,7 @@ class Workspace:
     def items(self, topics=None):
         """Training items of a dataset of texts."""
         stored = read_items(Shards(self.layout.shards("animals")), self.layout.features("animals"), topics)
-        return [Item(one.image, one.embedding, one.question, one.answers) for one in stored]
+        return [Item(one.image, one.embedding, one.question, one.answers, one.ocr) for one in stored]
 
     def exported(self, folder):
         """The finished run's export, loaded, and the files of the scored images in the order of their ids."""

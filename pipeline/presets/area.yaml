@@ -2,6 +2,7 @@
 # Where the paper takes a subset of the classes, `classes` takes as many from the start of the order.
 area-aircraft: &area
   backbone: laion400m-vit-b16
+  image_size: 224
   method: area
   order: shuffled
   order_seed: 1993

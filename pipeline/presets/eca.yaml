@@ -9,6 +9,6 @@ tos-coco: &tos
   downstream: coco-captions
   tasks: 10
   image_size: 364
-tos-vqav2: {<<: *tos, downstream: vqav2, image_size: 490}
-tos-textcaps: {<<: *tos, downstream: textcaps, tasks: 9, bindings: ['batch_size = 8']}
-tos-textvqa: {<<: *tos, downstream: textvqa, tasks: 9, image_size: 490, bindings: ['batch_size = 8']}
+tos-vqav2: &text {<<: *tos, backbone: blip2-opt-2.7b-text, downstream: vqav2, image_size: 490}
+tos-textcaps: {<<: *text, downstream: textcaps, tasks: 9, image_size: 364, bindings: ['batch_size = 8', 'threshold = 0.3']}
+tos-textvqa: {<<: *text, downstream: textvqa, tasks: 9, bindings: ['batch_size = 8']}

@@ -1,7 +1,8 @@
 # For your own classes, with `--downstream NAME`: all images at full size, in one task, and no gradient step.
 classifier:
+  backbone: clip-vit-b16
+  image_size: 224
   downstream: fashion-mnist
   upstream: [clipart-clothing, clipart-animals, clipart-objects]
   tasks: 1
   method: gda
-  tuning: small

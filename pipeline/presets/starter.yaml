@@ -1,20 +1,22 @@
 # Runs from a fresh clone, in minutes on two CPU cores.
 starter:
+  backbone: clip-vit-b32
+  image_size: 224
   downstream: fashion-mnist
   upstream: [clipart-clothing, clipart-animals, clipart-objects]
   tasks: 5
-  image_size: 112
   shots: 16
   test_shots: 15
   tuning: small
 # The other two learn scenes that are composed from the starter's images. See starter/README.md.
 starter-multilabel:
   scenario: multi_label
+  backbone: clip-vit-b32
+  image_size: 224
   method: declip
   downstream: composed-scenes
   upstream: [clipart-clothing]
   tasks: 3
-  image_size: 112
   shots: 12
   test_shots: 10
   tuning: small
@@ -23,6 +25,7 @@ starter-multilabel:
 starter-captions:
   scenario: generation
   backbone: smolvlm-256m
+  image_size: 512
   method: eca
   downstream: composed-captions
   tasks: 3

@@ -14,7 +14,7 @@ from keepsight.backbones import plain_vit, stitched
 from keepsight.backbones.folder import CONFIG_FILE, WEIGHTS_FILE, BackboneInfo
 from keepsight.backbones.generative import fetch as generative
 from keepsight.backbones.loading import load_model
-from keepsight.backbones.names import FALLBACK, SMALL_CAPTIONER, Source, display_name
+from keepsight.backbones.names import Source, display_name
 from keepsight.errors import KeepsightError, unknown
 from keepsight.storage import digest, read_json, write_json
 
@@ -60,10 +60,9 @@ def download(name: str, source: Source) -> None:
         elif source.model.startswith("hf-hub:"):
             download_pretrained_from_hf(source.model.removeprefix("hf-hub:"))
     except (OSError, ValueError) as error:
-        other = SMALL_CAPTIONER if source.generates else FALLBACK
-        advice = "" if name == other else f", or run `keepsight use --backbone {other}`"
         raise WeightsUnavailableError(
-            f"The hub did not give the weights of {name}. Check the name and the connection{advice}."
+            f"The hub did not give the weights of {name}. Check the name and the connection, and run the command "
+            "again. For weights that you already have, see `local-dir:` in docs/backbones.md."
         ) from error
 
 

@@ -8,8 +8,7 @@ import yaml
 
 from keepsight.errors import KeepsightError, unknown
 
-DEFAULT = "clip-vit-b16"
-FALLBACK = "stitched-vit-b16"
+DEFAULT = "clip-vit-b32"
 SMALL_CAPTIONER = "smolvlm-256m"
 
 
@@ -22,6 +21,8 @@ class Source:
     weights: str | None = None
     patch_size: int | None = None  # lets `image_size` be checked before the download
     decoding: dict[str, Any] = field(default_factory=dict)  # changes to a generative model's `Decoding`
+    image_size: int | None = None  # its own, where a preset names that
+    qformer_text: str | None = None  # a BERT, whose layers let a BLIP-2's Q-Former read text
 
     @property
     def generates(self) -> bool:

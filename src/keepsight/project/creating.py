@@ -5,7 +5,6 @@ from pathlib import Path
 
 import keepsight
 from keepsight.backbones.device import native_precision
-from keepsight.backbones.names import DEFAULT
 from keepsight.errors import KeepsightError
 from keepsight.layout import Layout
 from keepsight.project import params_file, pinned, presets, template
@@ -32,7 +31,7 @@ def _fill(layout: Layout) -> None:
         (layout.root / name).parent.mkdir(parents=True, exist_ok=True)
         (layout.root / name).write_bytes(content)
     # A clone's params may have been changed since it was made.
-    machine = {"backbone": DEFAULT, "precision": native_precision()}
+    machine = {"precision": native_precision()}
     params_file.update(layout.params, presets.preset_values(layout, "starter") | machine)
     shutil.copytree(layout.root / "starter" / "data", layout.data)
 

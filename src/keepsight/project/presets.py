@@ -1,5 +1,6 @@
 """Named sets of params, from pipeline/presets/."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import yaml
@@ -16,7 +17,7 @@ def read_presets(layout: Layout) -> dict[str, dict[str, Any]]:
 
 
 def preset_values(layout: Layout, name: str) -> dict[str, Any]:
-    """Every param but the machine's precision and resources, and the backbone only if the preset names one."""
+    """Every param but the machine's resources. The backbone and the precision are there if the preset names them."""
     presets, catalogue = read_presets(layout), Catalogue(layout.pipeline)
     preset = presets.get(name.lower()) or presets.get(catalogue.canonical(name))
     if preset is None:
@@ -26,8 +27,21 @@ def preset_values(layout: Layout, name: str) -> dict[str, Any]:
     } | preset
     values["tasks"] = chain(preset["tasks"])
     if "upstream" not in preset:
-        values["upstream"] = [other for other in catalogue.pool(values["pool"]) if other != values["downstream"]]
+        values["upstream"] = catalogue.pool(values["pool"], without=[values["downstream"]])
     return values
+
+
+def names_precision(layout: Layout, values: Mapping[str, Any]) -> bool:
+    """Whether the run follows a preset that asks for its precision, as a paper's protocol may."""
+    keys = ("precision", "backbone", "downstream")
+    return any(all(preset.get(key) == values.get(key) for key in keys) for preset in read_presets(layout).values())
+
+
+def starter_limits(layout: Layout, values: Mapping[str, Any]) -> list[str]:
+    """The keys that still hold what a starter set to keep its own run short."""
+    starters = [one for name, one in read_presets(layout).items() if name.startswith("starter")]
+    preset = next((one for one in starters if one["downstream"] == values.get("downstream")), {})
+    return [key for key in ("shots", "test_shots", "tuning") if key in preset and values[key] == preset[key]]
 
 
 def defaults() -> dict[str, Any]:

@@ -14,7 +14,7 @@ from keepsight.errors import KeepsightError, brief
 from keepsight.layout import Layout
 from keepsight.learning import lifecycle
 from keepsight.learning.configuration import method_files
-from keepsight.params import RESOURCES, Params, chain, read_document, validate
+from keepsight.params import LATER_KEYS, Params, chain, read_document, validate
 from keepsight.project import checks, params_file, pinned, presets
 from keepsight.scenarios.traits import TRAITS, scenario_for
 
@@ -36,7 +36,7 @@ def use(layout: Layout, choice: Choice) -> str:
     if not stored_names(layout.data):
         pinned.put_in_place(layout)
     written = dict(read_document(layout.params))
-    if lacking := [key for key in RESOURCES if key in choice.values and key not in written]:
+    if lacking := [key for key in LATER_KEYS if key in choice.values and key not in written]:
         raise KeepsightError(
             f"This project's params.yaml has no {brief(lacking)}, so its code may predate that. "
             "Run `keepsight refresh`, which brings the key and the code."
@@ -45,11 +45,14 @@ def use(layout: Layout, choice: Choice) -> str:
     remarks: list[str] = []
     catalogue = layout.pipeline / "backbones.yaml"
     # Once there are results, only a preset changes their precision.
-    if choice.preset or not (layout.root / "dvc.lock").exists():
+    if choice.preset or not ((layout.root / "dvc.lock").exists() or presets.names_precision(layout, values)):
         values["precision"] = native_precision()
     if choice.preset:
         values |= presets.preset_values(layout, choice.preset)
+    limits = [] if choice.preset else presets.starter_limits(layout, values)
     _choose_datasets(values, choice, Catalogue(layout.pipeline), remarks)
+    if values.get("downstream") not in stored_names(layout.root / "starter" / "data"):
+        _lift(limits, values, choice, remarks)
     _follow_data(layout, values, choice, remarks)
     _follow_scenario(values, choice, catalogue, remarks)
     if choice.values.get("method", values["method"]) != values["method"] and values["bindings"]:
@@ -71,7 +74,7 @@ def use(layout: Layout, choice: Choice) -> str:
         from keepsight.backbones.fetch import check_name  # imports open_clip, which takes seconds
 
         check_name(resolve(params.backbone, catalogue))
-    params_file.update(layout.params, params.model_dump(exclude=set(RESOURCES) - set(written)))
+    params_file.update(layout.params, params.model_dump(exclude=set(LATER_KEYS) - set(written)))
     remarks += [f"{name} is not in data/ yet: {advice}." for name, advice in missing.items()]
     if missing.keys() & set(params.upstream):
         remarks.append("To leave upstream sets out: `keepsight use --without A,B`.")
@@ -108,6 +111,14 @@ def _choose_datasets(values: dict[str, Any], choice: Choice, catalogue: Catalogu
     values["upstream"] = [name for name in values["upstream"] if name not in dropped]
 
 
+def _lift(limits: Sequence[str], values: dict[str, Any], choice: Choice, remarks: list[str]) -> None:
+    """A starter's limits are for its own data. The tuning for few images stays as long as the images are few."""
+    few = choice.values.get("shots", None if "shots" in limits else values["shots"])
+    if lifted := [key for key in limits if key not in choice.values and not (key == "tuning" and few)]:
+        values |= {key: presets.defaults()[key] for key in lifted}
+        remarks.append(f"Lifted the starter's limits on {brief(lifted)}, which were meant for its own data.")
+
+
 def _follow_data(layout: Layout, values: dict[str, Any], choice: Choice, remarks: list[str]) -> None:
     """The downstream set's kind decides the scenario. Drop what belongs to the one that is left."""
     kinds = {name: Card.load(layout.data / name).kind for name in stored_names(layout.data)}
@@ -119,7 +130,7 @@ def _follow_data(layout: Layout, values: dict[str, Any], choice: Choice, remarks
             f"{choice.preset} is a {values['scenario']} preset, and {values['downstream']} holds {kind} data."
         )
     traits = TRAITS[scenario]
-    values |= {"scenario": scenario, "bindings": [], "pool": None}
+    values |= {"scenario": scenario, "bindings": [], "pool": None, "score_after": "every"}
     if values["method"] not in method_files(layout.root / "gin", scenario):
         values["method"] = traits.method
     if choice.upstream is None:
@@ -128,14 +139,25 @@ def _follow_data(layout: Layout, values: dict[str, Any], choice: Choice, remarks
 
 
 def _follow_scenario(values: dict[str, Any], choice: Choice, catalogue: Path, remarks: list[str]) -> None:
-    """A backbone that classifies cannot write text, and the other way round. Each captioner has its own size."""
+    """A backbone that classifies cannot write text, and the other way round.
+
+    An image size stays with a new backbone, unless it was the old one's own, or the new one writes text.
+    """
     generates = any(traits.generates for name, traits in TRAITS.items() if name == values["scenario"])
     before = values["backbone"]
     if "backbone" not in choice.values and resolve(str(before), catalogue).generates != generates:
         values["backbone"] = SMALL_CAPTIONER if generates else DEFAULT
         remarks.append(f"Changed the backbone to {values['backbone']}, which serves this scenario.")
-    if generates and choice.values.get("backbone", values["backbone"]) != before:
+    own_size = values["image_size"] == _own_size(str(before), catalogue)
+    if (generates or own_size or choice.preset) and choice.values.get("backbone", values["backbone"]) != before:
         values["image_size"] = None
+
+
+def _own_size(backbone: str, catalogue: Path) -> int | None:
+    try:
+        return resolve(backbone, catalogue).image_size
+    except KeepsightError:  # a mistyped name, which the user may be replacing just now
+        return None
 
 
 def _setting(binding: str) -> str:
