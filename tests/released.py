@@ -22,8 +22,8 @@ import tiny_captioners
 from keepsight.backbones.fetch import save_backbone
 from keepsight.backbones.names import Source
 from keepsight.data.images import Blob
-from keepsight.learning.inputs import Images
 from keepsight.params import chain
+from keepsight.serving.model import _Unencoded
 from workspace import Workspace, methods_of
 
 NAMES = ["bee", "ship", "ant", "oak"]  # two that were learned, and two that were not
@@ -43,8 +43,7 @@ def answers(export, photos):
 
             tokens = method.tokens([Item(blob, None, "what") for blob in blobs])
             return {"said": [said(), said(question="what")], "numbers": [tokens.mean(1).tolist()]}
-        final, inner = model._untouched.encode_frozen(model._untouched.pixels(blobs))
-        images, score = Images(blobs, final, lambda _: inner), getattr(method, "presence", method.score)
+        images, score = _Unencoded(blobs, model._untouched), getattr(method, "presence", method.score)
         numbers = [score(images, model._asked(names)).tolist() for names in (None, NAMES)]
     return {"said": [said(), said(classes=NAMES)], "numbers": numbers}
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 import tarfile
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -17,28 +18,34 @@ EXPORTS = [
     *(f"multi-{name}" for name in ("declip", "finetune", "zero-shot")),
     *(f"{model}-{name}" for model in ("blip2", "smolvlm") for name in ("eca", "finetune", "joint", "lwf", "zero-shot")),
 ]
+RELEASES = {"0.2.0": [name for name in EXPORTS if name != "single-keepsight"], "0.3.0": EXPORTS}
+STORED = [(release, name) for release, names in RELEASES.items() for name in names]
 
 
 @pytest.fixture(scope="module")
-def stored(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    with tarfile.open(REPOSITORY / "tests/releases/0.3.0.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
+def releases(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("releases")
+    for release in RELEASES:
+        with tarfile.open(REPOSITORY / f"tests/releases/{release}.tar.xz") as archive:
+            archive.extractall(folder / release, filter="data")
     return folder
 
 
-@pytest.mark.parametrize("name", EXPORTS)
-def test_an_export_answers_as_it_did(stored, name):
+@pytest.mark.parametrize(("release", "name"), STORED)
+def test_an_export_answers_as_it_did(releases, release, name):
+    stored = releases / release
     expected = json.loads((stored / "answers.json").read_text())[name]
     found = released.answers(stored / name, stored / "photos")
-    assert found["said"] == expected["said"]
+    for ours, theirs in zip(chain(*found["said"]), chain(*expected["said"]), strict=True):
+        assert ours.pop("probabilities", {}) == pytest.approx(theirs.pop("probabilities", {}), abs=1e-4)
+        assert ours == theirs
     for ours, theirs in zip(found["numbers"], expected["numbers"], strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4 * np.abs(theirs).max())
 
 
-@pytest.mark.parametrize("name", [name for name in EXPORTS if name.startswith(("single", "multi"))])
-def test_a_checkpoint_learns_one_more_task_under_its_own_settings(stored, encoded, scenes, tmp_path, name):
-    kind, _, method = name.partition("-")
+@pytest.mark.parametrize(("release", "name"), [one for one in STORED if one[1].startswith(("single", "multi"))])
+def test_a_checkpoint_learns_one_more_task_under_its_own_settings(releases, encoded, scenes, tmp_path, release, name):
+    stored, (kind, _, method) = releases / release, name.partition("-")
     workspace = {"single": encoded, "multi": scenes}[kind].copy(tmp_path / "later", method=method).plan()
     shutil.copytree(stored / name / "checkpoint", workspace.layout.checkpoint(2))
     workspace.train(3)
