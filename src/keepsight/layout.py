@@ -9,6 +9,17 @@ class Layout:
     root: Path
 
     @property
+    def has_dvc(self) -> bool:
+        """False for the folder of a run without a project."""
+        return (self.root / ".dvc").is_dir()
+
+    def scratch(self) -> Path:
+        """For temporary files. It is on the project's disk, so that moving one into place is a rename."""
+        folder = self.root / (".dvc/tmp" if self.has_dvc else "tmp")
+        folder.mkdir(exist_ok=True)
+        return folder
+
+    @property
     def params(self) -> Path:
         return self.root / "params.yaml"
 

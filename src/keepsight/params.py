@@ -1,7 +1,7 @@
 """The schema of `params.yaml`, which says what runs. The file's comments explain each key."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -12,6 +12,7 @@ from ruamel.yaml.error import YAMLError
 from keepsight.errors import KeepsightError, brief, unknown
 from keepsight.scaling.memory import Memory
 
+MOST_TASKS = 1000
 # They say how the work is spread. Like the device, they change only its rounding, so no stage depends on them.
 RESOURCES = ("processes", "micro_batch", "checkpointing")
 # A project from an earlier release lacks them until it is refreshed, and its own code would refuse them.
@@ -102,6 +103,15 @@ class Params(BaseModel):
     def datasets(self) -> list[str]:
         return [*self.learned, *self.upstream]
 
+    def only(self, keys: Collection[str] | None) -> "Params":
+        """A copy that has these keys and the resources, so that a stage cannot read what it does not depend on."""
+        if keys is None:
+            return self
+        copy = _Declared.model_construct(**vars(self))
+        for key in vars(self).keys() - {*keys, *RESOURCES}:
+            del vars(copy)[key]
+        return copy
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if not self.tasks or [link.model_dump() for link in self.tasks] != chain(len(self.tasks)):
@@ -113,6 +123,13 @@ class Params(BaseModel):
         if self.score_after == "last" and self.scenario != "class_incremental":
             raise ValueError("`score_after: last` serves the class_incremental scenario only")
         return self
+
+
+class _Declared(Params):
+    def __getattr__(self, key: str) -> Any:
+        if key in Params.model_fields:
+            raise KeepsightError(f"This stage reads `{key}`, so list that among its params in dvc.yaml.")
+        raise AttributeError(key)
 
 
 def read_document(path: Path) -> Any:

@@ -27,7 +27,10 @@ class Format:
 
     def write(self, path: Path, content: Mapping[str, Any], version: int | None = None) -> None:
         """`version` names an earlier one that the content fits, so that older projects can still read it."""
-        write_json(path, {"format": self.name, "version": version or self.version, **content})
+        write_bytes(path, self.content(content, version))
+
+    def content(self, content: Mapping[str, Any], version: int | None = None) -> bytes:
+        return _json({"format": self.name, "version": version or self.version, **content})
 
     def read(self, path: Path) -> dict[str, Any]:
         try:
@@ -49,7 +52,11 @@ class Format:
 
 
 def write_json(path: Path, content: object) -> None:
-    write_text(path, json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+    write_bytes(path, _json(content))
+
+
+def _json(content: object) -> bytes:
+    return (json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False) + "\n").encode()
 
 
 def read_json(path: Path) -> Any:

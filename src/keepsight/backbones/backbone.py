@@ -4,6 +4,8 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -27,6 +29,12 @@ from keepsight.scaling.splitting import Rows
 from keepsight.storage import require_whole
 
 _MOST_IMAGES = 256
+
+
+@dataclass
+class _Remembered:
+    images: dict[Blob, Tensor] = field(default_factory=dict)  # those of the latest call that had a new one
+    classes: dict[tuple[str, ...], Tensor] = field(default_factory=dict)  # by their prompts
 
 
 class Backbone:
@@ -54,6 +62,7 @@ class Backbone:
         self.passes = Counter(image=0, text=0)  # this process's images and prompts through each tower
         self._folder, self._whole_images = folder, whole_images
         self._bfloat16 = precision == "bfloat16"
+        self._remembered: _Remembered | None = None
 
     @cached_property
     def model(self) -> Any:
@@ -150,7 +159,21 @@ class Backbone:
 
     def encode_classes(self, prompts: Sequence[Sequence[str]]) -> Tensor:
         """Each class's prompts -> [C, D]: the unit mean of their unit features."""
-        return normalize(torch.stack([normalize(group, dim=1).mean(0) for group in self.encode_groups(prompts)]), dim=1)
+        if not self._remembered:
+            return self._class_means(prompts)
+        known = self._remembered.classes
+        if new := [group for group in dict.fromkeys(map(tuple, prompts)) if group not in known]:
+            known.update(zip(new, self._class_means(new), strict=True))
+        return torch.stack([known[tuple(group)] for group in prompts])
+
+    @contextmanager
+    def remembering(self, wanted: bool = True) -> Iterator[None]:
+        """For towers that no longer change: classes and images that are scored twice in a row are encoded once."""
+        self._remembered = _Remembered() if wanted else None
+        try:
+            yield
+        finally:
+            self._remembered = None
 
     def over_images(self, work: Callable[..., Rows], images: Sequence[Blob], title: str, *more: Any) -> Iterator[Rows]:
         """`work(pixels, *more)` for each batch in order. A process decodes only its share."""
@@ -167,7 +190,12 @@ class Backbone:
     @torch.no_grad()
     def encode_images(self, images: Sequence[Blob]) -> Tensor:
         """-> float32 [N, D], not normalised."""
-        return torch.cat(list(self.over_images(self.encode_pixels, images, "encode images")))
+        if self._remembered and all(image in self._remembered.images for image in images):
+            return torch.stack([self._remembered.images[image] for image in images])
+        features = torch.cat(list(self.over_images(self.encode_pixels, images, "encode images")))
+        if self._remembered:
+            self._remembered.images = dict(zip(images, features.clone(), strict=True))
+        return features
 
     @torch.no_grad()
     def encode_frozen(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
@@ -179,6 +207,9 @@ class Backbone:
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self._bfloat16)
+
+    def _class_means(self, prompts: Sequence[Sequence[str]]) -> Tensor:
+        return normalize(torch.stack([normalize(group, dim=1).mean(0) for group in self.encode_groups(prompts)]), dim=1)
 
     def _load(self) -> Any:
         return loading.load_model(self._folder, self.image_size)

@@ -1,14 +1,43 @@
 """Open a backbone's folder without the network."""
 
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from keepsight.backbones.folder import CONFIG_FILE
+from keepsight.backbones.folder import CONFIG_FILE, BackboneInfo
 from keepsight.storage import read_json
+
+_kept: ContextVar[dict[object, Any] | None] = ContextVar("kept", default=None)
+
+
+@contextmanager
+def keeping_models() -> Iterator[None]:
+    """Meanwhile, a folder is read once. Methods change their model, so each still gets a copy of its own."""
+    token = _kept.set({})
+    try:
+        yield
+    finally:
+        _kept.reset(token)
 
 
 def load_model(folder: Path, image_size: int | None = None) -> Any:
     """The frozen model in evaluation mode. Position embeddings are resized to `image_size`."""
+    model = _once(folder, image_size, lambda: _read_model(folder, image_size))
+    return model if _kept.get() is None else copy.deepcopy(model)
+
+
+def _once(folder: Path, part: object, read: Callable[[], Any]) -> Any:
+    if (kept := _kept.get()) is None:
+        return read()
+    if (key := (BackboneInfo.load(folder).weights, folder.absolute(), part)) not in kept:
+        kept[key] = read()
+    return kept[key]
+
+
+def _read_model(folder: Path, image_size: int | None) -> Any:
     import open_clip  # takes seconds, which a method on cached features never has to spend
     from transformers.initialization import no_init_weights
 
@@ -34,7 +63,7 @@ def load_model(folder: Path, image_size: int | None = None) -> Any:
 def load_tokenizer(folder: Path) -> Any:
     import open_clip
 
-    return open_clip.get_tokenizer(f"local-dir:{folder}")
+    return _once(folder, "tokenizer", lambda: open_clip.get_tokenizer(f"local-dir:{folder}"))
 
 
 def resizing(model: Any, whole_images: bool) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from keepsight.comparing.runs import Run
+from keepsight.artifacts.details import Details, Stamp, Summary
 from keepsight.errors import brief
 from keepsight.storage import Array
 
@@ -29,6 +29,17 @@ _STAMPED = {
     "beta": "SCR's beta",
     "decoding": "decoding",
 }
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    summary: Summary
+    details: Details
+
+    @property
+    def stamp(self) -> Stamp:
+        return self.details.stamp
 
 
 @dataclass(frozen=True)
@@ -57,10 +68,8 @@ class Block:
 
 def blocks(runs: Sequence[Run]) -> list[Block]:
     """The largest first. A run that stands in several revisions counts once."""
-    distinct = [same[0] for same in _grouped(runs, lambda run: [run.stamp, run.summary])]
-    repeats = _grouped(
-        distinct, lambda run: [conditions_of(run), run.stamp["method"], run.stamp["config"], run.stamp["code"]]
-    )
+    distinct = [same[0] for same in _grouped(runs, lambda run: [run.stamp.stored(), run.summary])]
+    repeats = _grouped(distinct, lambda run: [conditions_of(run), run.stamp.method, run.stamp.config, run.stamp.code])
 
     def conditions(group: list[Run]) -> dict[str, Any]:
         return conditions_of(group[0]) | {"class orders": sorted({order_of(run) for run in group})}
@@ -74,17 +83,17 @@ def blocks(runs: Sequence[Run]) -> list[Block]:
 
 def conditions_of(run: Run) -> dict[str, Any]:
     stamp = run.stamp
-    found = {name: stamp.get(key) for key, name in _STAMPED.items()} | {"tokenizer": run.summary.get("tokenizer")}
+    found = {name: getattr(stamp, key) for key, name in _STAMPED.items()} | {"tokenizer": run.summary.get("tokenizer")}
     for role in ("downstream", "upstream"):
-        found[f"{role} sets"] = sorted(name for name, one in stamp["datasets"].items() if one["role"] == role)
-    for name, one in stamp["datasets"].items():
-        found[f"prompts of {name}"] = one["templates"]
-        found[f"data of {name}"] = [one["scored_digest"], one["train_digest"]]
+        found[f"{role} sets"] = sorted(name for name, one in stamp.datasets.items() if one.role == role)
+    for name, one in stamp.datasets.items():
+        found[f"prompts of {name}"] = one.templates
+        found[f"data of {name}"] = [one.scored_digest, one.train_digest]
     return found
 
 
 def order_of(run: Run) -> str:
-    return json.dumps(run.stamp["tasks"])
+    return json.dumps(run.stamp.tasks)
 
 
 def differences(block: Block, first: Block) -> list[str]:
@@ -108,16 +117,16 @@ def differences(block: Block, first: Block) -> list[str]:
 
 def _label(run: Run, others: Sequence[Run]) -> str:
     """The method, and what sets this variant of it apart from the others."""
-    siblings = [other for other in others if other.stamp["method"] == run.stamp["method"]]
+    siblings = [other for other in others if other.stamp.method == run.stamp.method]
     own, theirs = _settings(run), [_settings(other) for other in siblings]
     parts = [f"{name} = {value}" for name, value in own.items() if any(other.get(name) != value for other in theirs)]
     if theirs.count(own) > 1:
-        parts.append("code " + sha256(json.dumps(run.stamp["code"]).encode()).hexdigest()[:7])
-    return "; ".join([run.stamp["method"], *parts])
+        parts.append("code " + sha256(json.dumps(run.stamp.code).encode()).hexdigest()[:7])
+    return "; ".join([run.stamp.method, *parts])
 
 
 def _settings(run: Run) -> dict[str, str]:
-    text = re.sub(r"\\?\n +", " ", run.stamp["config"])  # gin breaks long values
+    text = re.sub(r"\\?\n +", " ", run.stamp.config)  # gin breaks long values
     return {name: value.strip() for name, value in re.findall(r"^[\w./]+\.(\w+) = (.*)$", text, re.MULTILINE)}
 
 

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keepsight.comparing import grouping
-from keepsight.comparing.grouping import Block, Variant
-from keepsight.comparing.runs import Run
+from keepsight.comparing.grouping import Block, Run, Variant
 from keepsight.errors import unknown
 from keepsight.metrics.bootstrap import bounds
 
@@ -76,7 +75,7 @@ def rank(runs: Sequence[Run], against: str | None) -> list[Ranking]:
 
 
 def _names(variant: Variant) -> list[str]:
-    return [variant.label, variant.runs[0].stamp["method"], *(run.name for run in variant.runs)]
+    return [variant.label, variant.runs[0].stamp.method, *(run.name for run in variant.runs)]
 
 
 def _ranking(block: Block, apart: list[str], against: str | None) -> Ranking:
@@ -87,9 +86,7 @@ def _ranking(block: Block, apart: list[str], against: str | None) -> Ranking:
     reference = next((one for one in ranked if against in _names(one)), ranked[0])
 
     def difference(variant: Variant, key: str, resampled: str) -> Difference:
-        ours, theirs = (
-            one.mean(lambda run: run.details.get("resampled", {}).get(resampled)) for one in (variant, reference)
-        )
+        ours, theirs = (one.mean(lambda run: run.details.resampled.get(resampled)) for one in (variant, reference))
         interval = None if ours is None or theirs is None else bounds(ours - theirs)
         return Difference(scores[variant.label][key].mean - scores[reference.label][key].mean, interval)
 
@@ -116,11 +113,11 @@ def _spread(variant: Variant, key: str) -> Spread | None:
 
 def _title(block: Block) -> str:
     stamp, conditions = block.variants[0].runs[0].stamp, block.conditions
-    seeds = sorted({run.stamp["seed"] for one in block.variants for run in one.runs})
+    seeds = sorted({run.stamp.seed for one in block.variants for run in one.runs})
     return (
-        f"{' + '.join(conditions['downstream sets'])}, {len(stamp['tasks'])} task(s), {stamp['backbone']}, "
-        f"{stamp['image_size']} px, {stamp['precision']}; {stamp['shots'] or 'all'} training and "
-        f"{stamp['test_shots'] or 'all'} {stamp['scored_on']} images a class; "
+        f"{' + '.join(conditions['downstream sets'])}, {len(stamp.tasks)} task(s), {stamp.backbone}, "
+        f"{stamp.image_size} px, {stamp.precision}; {stamp.shots or 'all'} training and "
+        f"{stamp.test_shots or 'all'} {stamp.scored_on} images a class; "
         f"{len(conditions['upstream sets'])} upstream set(s); "
         f"{len(conditions['class orders'])} class order(s); seed(s) {', '.join(map(str, seeds))}"
     )

@@ -2,29 +2,18 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from keepsight.artifacts.details import Details
+from keepsight.comparing.grouping import Run
 from keepsight.errors import KeepsightError, unknown
 from keepsight.layout import Layout
 from keepsight.project.tools import git
-from keepsight.scenarios.results import DETAILS
 
 WORKSPACE = "workspace"
 FILES = ("summary.json", "details.json")
-
-
-@dataclass(frozen=True)
-class Run:
-    name: str
-    summary: dict[str, Any]
-    details: dict[str, Any]
-
-    @property
-    def stamp(self) -> dict[str, Any]:
-        return {"scenario": "class_incremental"} | dict(self.details["stamp"])
 
 
 def collect(layout: Layout, names: Sequence[str]) -> tuple[list[Run], list[str]]:
@@ -44,7 +33,7 @@ def collect(layout: Layout, names: Sequence[str]) -> tuple[list[Run], list[str]]
     for name, revision in wanted.items():
         try:
             summary, details = _contents(layout, revision)
-            runs.append(Run(name, summary, DETAILS.checked(details, f"The details.json of {name}")))
+            runs.append(Run(name, summary, Details.parse(details, f"The details.json of {name}")))
         except (OSError, ValueError):
             notes.append(
                 f"Left out {name}: its results are not here. It may have failed, or need `dvc pull` or `dvc exp pull`."

@@ -6,6 +6,7 @@ from pathlib import Path
 from keepsight.storage import Array, Format, digest_of, read_arrays, write_arrays
 
 FEATURES = Format("keepsight-features", 1)
+BASELINE = Format("keepsight-baseline", 1)
 INFO_FILE = "features.json"
 ARRAYS_FILE = "features.safetensors"
 
@@ -30,3 +31,14 @@ class Features:
     @staticmethod
     def split_of(folder: Path) -> str:
         return str(FEATURES.read(folder / INFO_FILE)["split"])
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The frozen model's accuracy on the scored images. A backbone without a text tower has none."""
+
+    accuracy: float | None
+    images: int
+
+    def save(self, folder: Path) -> None:
+        BASELINE.write(folder / "baseline.json", vars(self))

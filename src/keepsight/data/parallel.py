@@ -2,8 +2,10 @@
 
 import multiprocessing
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from types import ModuleType
 from typing import TypeVar
 
 from keepsight.progress import track
@@ -25,7 +27,13 @@ def run_jobs(work: Callable[[Job], Result], jobs: Sequence[Job], title: str) -> 
         yield from track(map(work, jobs), title, len(jobs))
         return
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-        yield from track(pool.map(work, jobs), title, len(jobs))
+        # A worker would first run the main script again, and with it any call of `keepsight.run` in that script.
+        main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+        try:
+            results = pool.map(work, jobs)
+        finally:
+            sys.modules["__main__"] = main
+        yield from track(results, title, len(jobs))
 
 
 def prefetched(fetch: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:

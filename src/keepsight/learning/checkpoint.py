@@ -21,6 +21,7 @@ class Checkpoint:
     caveats: list[str]
     classes: list[str] = field(default_factory=list)  # learned so far, in label order
     training: dict[str, Any] = field(default_factory=dict)  # the latest task's losses and cost
+    class_ids: list[str] = field(default_factory=list)  # those of `classes`; releases up to 0.3.0 stored none
 
     def save(self, folder: Path) -> None:
         CHECKPOINT.write(folder / INFO_FILE, asdict(self))

@@ -1,9 +1,7 @@
 """Build a method from gin. A method exists when its file under `gin/` does: there is no other registry."""
 
 import dataclasses
-import os
 import re
-import sys
 import tokenize
 import typing
 from collections.abc import Iterator, Sequence
@@ -16,7 +14,6 @@ from pydantic import TypeAdapter, ValidationError
 from keepsight.errors import KeepsightError, brief, unknown
 from keepsight.learning.method import Learner
 from keepsight.params import SCENARIOS
-from keepsight.storage import digest
 
 PAPER = "paper"  # the tuning that adds nothing to a method's own file
 
@@ -57,7 +54,7 @@ def resolve(
     return config
 
 
-def build(config: str) -> Learner:
+def build(config: str) -> Learner[typing.Any]:
     """The method that `config` describes, with every setting checked against its annotation."""
     gin.clear_config()
     with _blame("The method's configuration"):
@@ -74,20 +71,15 @@ def build(config: str) -> Learner:
     return method
 
 
-def code_digests(source: Path) -> dict[str, str]:
-    """Digests of the imported method modules under `source`, so that no other method's code causes retraining."""
-    inside = f"{source.resolve()}{os.sep}"
-    files = {name: getattr(module, "__dict__", {}).get("__file__") or "" for name, module in sys.modules.copy().items()}
-    return {
-        name: digest(Path(file))
-        for name, file in sorted(files.items())
-        if file.startswith(inside) and (name.startswith("keepsight.methods.") or name.partition(".")[0] != "keepsight")
-    }
+def imports(config: str) -> list[str]:
+    """The modules that a configuration imports. In `from a import b`, b may be a module or a name in one."""
+    found = re.findall(r"^(?:from ([\w.]+) )?import ([\w.]+)", config, re.MULTILINE)
+    return [f"{package}.{name}" if package else name for package, name in found]
 
 
-def _method_class() -> type[Learner]:
+def _method_class() -> type[Learner[typing.Any]]:
     try:
-        chosen: type[Learner] = gin.query_parameter("%METHOD").configurable.wrapper
+        chosen: type[Learner[typing.Any]] = gin.query_parameter("%METHOD").configurable.wrapper
     except ValueError as error:
         raise KeepsightError("The method's gin file needs a line `METHOD = @YourClass`.") from error
     return chosen

@@ -12,7 +12,7 @@ from keepsight.learning.trainer import Trainer
 
 
 @dataclass(kw_only=True, eq=False)
-class GenerativeMethod(Learner):
+class GenerativeMethod(Learner[Sequence[Item]]):
     """Its classes are topics. It is never told the topic of an image."""
 
     def attach(self, backbone: Backbone) -> None:

@@ -48,12 +48,16 @@ class Classes:
     names: tuple[str, ...]
     prompts: tuple[tuple[str, ...], ...]
     frozen: Tensor  # [C, D]: the untouched text tower's unit features, for the dataset's own prompts
+    ids: tuple[str, ...] = ()  # DATASET/NAME, which lasts whatever the order. A name from no dataset is its own id.
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "ids", self.ids or self.names)
 
     def __len__(self) -> int:
         return len(self.names)
 
     def __getitem__(self, part: slice) -> "Classes":
-        return Classes(self.names[part], self.prompts[part], self.frozen[part])
+        return Classes(self.names[part], self.prompts[part], self.frozen[part], self.ids[part])
 
     def worded(self, template: str | None) -> "Classes":
         """The same classes under one template, or under their own prompts if it is None."""
@@ -65,6 +69,7 @@ class Classes:
             tuple(name for part in parts for name in part.names),
             tuple(prompts for part in parts for prompts in part.prompts),
             torch.cat([part.frozen for part in parts]),
+            tuple(one for part in parts for one in part.ids),
         )
 
 
@@ -86,6 +91,15 @@ class Task:
     def by_class(self, rows: Tensor) -> list[Tensor]:
         """One row per image, [N, ...] -> the rows of each new class."""
         return [rows[self.labels == label] for label in range(self.first, len(self.seen))]
+
+
+@dataclass(frozen=True)
+class Query:
+    """What `predict` was asked. A scenario reads the parts that it needs."""
+
+    images: Images
+    classes: Callable[[], Classes]
+    question: str
 
 
 class PixelExamples:

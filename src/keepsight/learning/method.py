@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 import torch
 from pydantic import AfterValidator
@@ -24,15 +24,16 @@ def _has_slot(template: str) -> str:
 
 
 Template = Annotated[str, AfterValidator(_has_slot)]
+Lesson = TypeVar("Lesson")  # what a scenario gives a method to learn
 
 
 @dataclass(kw_only=True, eq=False)
-class Learner(ABC):
+class Learner(ABC, Generic[Lesson]):
     """What the methods of all scenarios share.
 
     It is a dataclass whose fields are its gin settings. Their annotations are checked before a run.
-    Every task runs in a new process: `attach`, then `restore` from the last checkpoint, then `learn`
-    and `state`. Scoring takes a process of its own, after `attach` and `restore`.
+    Every task gets a new object: `attach`, then `restore` from the last checkpoint, then `learn`
+    and `state`. Scoring gets another, after `attach` and `restore`.
     """
 
     # Said in every summary and report: what a reader must know to compare this method with others.
@@ -41,7 +42,7 @@ class Learner(ABC):
     needs_text: ClassVar[bool] = True  # False lets it run on a backbone that has no text tower
     starts_over: ClassVar[bool] = False  # True gives it all tasks so far as one, and no earlier state
 
-    def check(self, classes: Sequence[str]) -> None:  # noqa: B027  (most methods have nothing to check)
+    def check(self, classes: Sequence[str]) -> None:
         """Before any long work: raise ValueError for settings that do not fit each other, or the classes to come."""
 
     def files(self) -> list[Path]:
@@ -59,7 +60,7 @@ class Learner(ABC):
         self.known: tuple[str, ...] = ()  # the classes of all finished tasks, in label order
 
     @abstractmethod
-    def learn(self, task: Any, trainer: Trainer) -> None:
+    def learn(self, task: Lesson, trainer: Trainer) -> None:
         """Learn one task."""
 
     def state(self) -> dict[str, Tensor]:
@@ -74,7 +75,7 @@ class Learner(ABC):
 
 
 @dataclass(kw_only=True, eq=False)
-class Method(Learner):
+class Method(Learner[Task]):
     """Learns classes, and scores images against any list of class names."""
 
     prompt_template: Template | None = None  # for learned classes; None keeps the dataset's prompts

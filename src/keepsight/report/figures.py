@@ -57,7 +57,7 @@ def lines_by_task(axes: Axes, lines: Mapping[str, Sequence[float]], label: str, 
 
 
 def zero_shot(axes: Axes, upstream: Mapping[str, Any]) -> None:
-    changes = {name: np.array([one["frozen"], *one["by_task"]]) - one["frozen"] for name, one in upstream.items()}
+    changes = {name: np.array([one.frozen, *one.by_task]) - one.frozen for name, one in upstream.items()}
     axes.set(xlabel="after task", ylabel="zero-shot change (points)")
     _zero_line(axes)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -71,7 +71,7 @@ def zero_shot(axes: Axes, upstream: Mapping[str, Any]) -> None:
 
 def against_similarity(axes: Axes, upstream: Mapping[str, Any], similarity: Sequence[Sequence[float]]) -> None:
     """Each upstream set's mean change over the tasks, by its mean similarity to them."""
-    points = np.mean(similarity, axis=0), [np.mean(one["by_task"]) - one["frozen"] for one in upstream.values()]
+    points = np.mean(similarity, axis=0), [np.mean(one.by_task) - one.frozen for one in upstream.values()]
     _zero_line(axes)
     axes.scatter(*points, color=METHOD_COLOUR, zorder=3)
     for place, (name, *point) in enumerate(sorted(zip(upstream, *points, strict=True), key=lambda one: one[1])):

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from keepsight.artifacts.details import Stamp
+
 
 class Row(NamedTuple):
     measure: str
@@ -18,13 +20,12 @@ def number(value: float | None, signed: bool = False) -> str:
     return f"{value:+z.2f}" if signed else f"{value:.1f}"
 
 
-def title(details: Mapping[str, Any]) -> str:
-    stamp = details["stamp"]
-    learned = " + ".join(name for name, one in stamp["datasets"].items() if one["role"] == "downstream")
-    tasks = len(stamp["tasks"])
+def title(stamp: Stamp) -> str:
+    learned = " + ".join(name for name, one in stamp.datasets.items() if one.role == "downstream")
+    tasks = len(stamp.tasks)
     return (
-        f"{stamp['method']} on {learned}, {tasks} task{'s' * (tasks > 1)} "
-        f"({stamp['backbone']}, {stamp['image_size']} px, {stamp['precision']})"
+        f"{stamp.method} on {learned}, {tasks} task{'s' * (tasks > 1)} "
+        f"({stamp.backbone}, {stamp.image_size} px, {stamp.precision})"
     )
 
 

@@ -1,9 +1,1 @@
-"""What a batch is and how it is scored. A scenario is a package with one module per stage."""
-
-from importlib import import_module
-from types import ModuleType
-
-
-def step(scenario: str, stage: str) -> ModuleType:
-    """A stage's body. It is imported alone, so a stage that needs no model does not wait for torch."""
-    return import_module(f"{__name__}.{scenario}.{stage}")
+"""What a task is made of, and how it is scored. `protocol.py` says what each scenario provides."""

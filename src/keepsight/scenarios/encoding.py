@@ -8,11 +8,11 @@ import torch
 
 from keepsight.backbones.backbone import Backbone
 from keepsight.data import embeddings
-from keepsight.data.features import Features
+from keepsight.data.features import Baseline, Features
 from keepsight.data.sampling import Selection
 from keepsight.data.shards import Shards
 from keepsight.learning.inputs import fill
-from keepsight.storage import Array, write_json
+from keepsight.storage import Array
 
 
 @torch.no_grad()
@@ -40,4 +40,4 @@ def zero_shot(backbone: Backbone, shards: Shards, chosen: Selection, out: Path) 
     accuracy = None
     if backbone.info.has_text and shards.card.kind == "single-label":
         accuracy = 100 * int(((frozen.images @ frozen.texts.T).argmax(1) == frozen.labels).sum()) / len(frozen.ids)
-    write_json(out / "baseline.json", {"accuracy": accuracy, "images": len(frozen.ids)})
+    Baseline(accuracy, len(frozen.ids)).save(out)

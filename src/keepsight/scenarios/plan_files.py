@@ -17,6 +17,11 @@ class Part:
     names: list[str]
     digests: dict[str, str]  # of the shards and features, so that a stage that reads this file depends on them
 
+    @property
+    def ids(self) -> list[str]:
+        """A class keeps its id whatever task teaches it, and wherever it stands among the others."""
+        return [f"{self.dataset}/{name}" for name in self.names]
+
 
 @dataclass(frozen=True)
 class Plan:

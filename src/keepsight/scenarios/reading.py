@@ -98,4 +98,4 @@ class Reader:
     def _classes(self, part: Part) -> Classes:
         prompts = fill(self._shards(part.dataset).card.templates, part.names)
         texts = self._features(part.dataset).texts[part.labels]
-        return Classes(tuple(part.names), prompts, torch.tensor(texts, device=self._device))
+        return Classes(tuple(part.names), prompts, torch.tensor(texts, device=self._device), tuple(part.ids))

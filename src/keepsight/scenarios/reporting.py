@@ -1,11 +1,11 @@
 """The `report` stage: a scenario's own content, with what every report shows, as a page, a picture and text."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
+from keepsight.artifacts.details import Details, Summary
 from keepsight.data.features import Features
 from keepsight.data.shards import Shards
 from keepsight.layout import Layout
@@ -13,16 +13,14 @@ from keepsight.learning.checkpoint import Checkpoint
 from keepsight.report import figures, page, text
 from keepsight.report.content import Report, Table
 from keepsight.scenarios.plan_files import Plan, evaluate_file
-from keepsight.scenarios.results import DETAILS
 from keepsight.storage import Array, read_json, write_text
 
-Json = Mapping[str, Any]
 GROUPS, SAMPLES = 4, 4  # the most that a gallery shows: classes, and images of each
 
 
-def write(layout: Layout, compose: Callable[[Layout, Plan, Json, Json], Report]) -> None:
-    summary, details = read_json(layout.results / "summary.json"), DETAILS.read(layout.results / "details.json")
-    tasks, upstream, title = len(details["stamp"]["tasks"]), details["upstream"], text.title(details)
+def write(layout: Layout, compose: Callable[[Layout, Plan, Summary, Details], Report]) -> None:
+    summary, details = read_json(layout.results / "summary.json"), Details.load(layout.results)
+    tasks, upstream, title = len(details.stamp.tasks), details.upstream, text.title(details.stamp)
     report = compose(layout, Plan.load(evaluate_file(layout.plan, tasks)), summary, details)
 
     drawings: dict[str, figures.Drawing] = {
@@ -32,7 +30,7 @@ def write(layout: Layout, compose: Callable[[Layout, Plan, Json, Json], Report])
     if upstream:
         drawings["Zero-shot change after each task"] = partial(figures.zero_shot, upstream=upstream)
         drawings["Zero-shot change against similarity"] = partial(
-            figures.against_similarity, upstream=upstream, similarity=details["similarity_matrix"]
+            figures.against_similarity, upstream=upstream, similarity=details.similarity_matrix
         )
     overview = figures.side_by_side(title, list(drawings.values())[:2])
     losses = [Checkpoint.load(layout.checkpoint(task + 1)).training["losses"] for task in range(tasks)]
@@ -66,10 +64,10 @@ def scored_files(layout: Layout, dataset: str, ids: Array) -> list[bytes]:
     return [blob.read() for blob in Shards(layout.shards(dataset)).blobs(split, ids)]
 
 
-def _upstream_table(details: Json) -> Table:
+def _upstream_table(details: Details) -> Table:
     rows = []
-    for (name, one), near in zip(details["upstream"].items(), np.mean(details["similarity_matrix"], 0), strict=True):
-        frozen, last = one["frozen"], one["by_task"][-1]
+    for (name, one), near in zip(details.upstream.items(), np.mean(details.similarity_matrix, 0), strict=True):
+        frozen, last = one.frozen, one.by_task[-1]
         scores = [text.number(frozen), text.number(last), text.number(last - frozen, signed=True)]
-        rows.append([name, str(one["images"]), f"{near:.3f}", *scores])
+        rows.append([name, str(one.images), f"{near:.3f}", *scores])
     return Table("Zero-shot accuracy", ["upstream set", "images", "similarity", "frozen", "last", "change"], rows)

@@ -1,32 +1,17 @@
 """The `metrics` stage: a scenario's own findings, with what every run reports, as the files in `results/`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from keepsight.artifacts.details import Details
 from keepsight.layout import Layout
 from keepsight.scenarios import provenance, retention
+from keepsight.scenarios.findings import Findings
 from keepsight.scenarios.plan_files import Plan, evaluate_file
 from keepsight.scenarios.predictions import Evaluation
-from keepsight.storage import Array, Format, read_json, write_json
-
-DETAILS = Format("keepsight-details", 1)
-
-
-@dataclass(frozen=True)
-class Findings:
-    summary: dict[str, Any]
-    intervals: dict[str, list[float]]
-    details: dict[str, Any]
-    rows: list[dict[str, Any]]  # per task, for metrics.json
-    curve: Sequence[float | None]  # the main score after each task that was scored
-    frozen_curve: Sequence[float | None]
-    resampled: Array  # the last main score, in resamples that other runs on the same images share
-    notes: list[str] = field(default_factory=list)
-    no_scr: str = ""  # why SCR cannot apply, if that is so
-
+from keepsight.storage import read_json, write_json
 
 Measure = Callable[[Layout, Plan, Sequence[Evaluation]], Findings]
 
@@ -35,27 +20,23 @@ def write(layout: Layout, measure: Measure, tasks: int, settings: Mapping[str, A
     """`settings` go into the stamp as they are. `left_out` are the sets of the protocol's pool that did not run."""
     plan = Plan.load(evaluate_file(layout.plan, tasks))
     evaluations = [Evaluation.load(layout.evaluation(task)) for task in range(1, tasks + 1)]
-    stamp = provenance.stamp(layout, plan, settings)
+    similarity = read_json(layout.results / "similarity.json")
+    stamp = provenance.stamp(layout, plan, {**settings, **{key: similarity[key] for key in ("distance", "beta")}})
     own = measure(layout, plan, evaluations)
     kept = retention.measure(layout.results, plan, evaluations, own.rows, own.no_scr)
-    similarity = read_json(layout.results / "similarity.json")
 
-    summary = {"method": stamp["method"], "backbone": stamp["backbone"], **own.summary, **kept.scores}
+    summary = {"method": stamp.method, "backbone": stamp.backbone, **own.summary, **kept.scores}
     notes = [*provenance.notes(layout, stamp, left_out), *own.notes, *kept.notes]
     write_json(layout.results / "summary.json", summary | {"intervals": own.intervals | kept.intervals, "notes": notes})
-    details = {
-        **own.details,
-        "upstream": kept.upstream,
-        "similarity_matrix": similarity["similarity_matrix"],
-        "cost": provenance.cost(layout, evaluations),
-        "stamp": {**stamp, "distance": similarity["distance"], "beta": similarity["beta"]},
-        "resampled": {
-            name: values.round(4).tolist()
-            for name, values in (("score", own.resampled), ("scr", kept.resampled))
-            if values is not None
-        },
-    }
-    DETAILS.write(layout.results / "details.json", details)
+    resampled = {"score": own.resampled, "scr": kept.resampled}
+    Details(
+        own.details,
+        kept.upstream,
+        similarity["similarity_matrix"],
+        provenance.cost(layout, evaluations),
+        stamp,
+        {name: values.round(4).tolist() for name, values in resampled.items() if values is not None},
+    ).save(layout.results)
 
     points = [
         {
@@ -67,6 +48,6 @@ def write(layout: Layout, measure: Measure, tasks: int, settings: Mapping[str, A
         for task, (ours, theirs, row) in enumerate(zip(own.curve, own.frozen_curve, own.rows, strict=True), 1)
     ]
     write_json(layout.results / "plots/accuracy.json", points)
-    changes = [[0.0, *(value - one["frozen"] for value in one["by_task"])] for one in kept.upstream.values()]
+    changes = [[0.0, *(value - one.frozen for value in one.by_task)] for one in kept.upstream.values()]
     mean = np.mean(changes, axis=0).tolist() if changes else []
     write_json(layout.results / "plots/zero_shot.json", [{"task": t, "change": one} for t, one in enumerate(mean)])

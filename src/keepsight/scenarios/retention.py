@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from keepsight.artifacts.details import UpstreamScores
 from keepsight.metrics import accuracy, bootstrap, scr
 from keepsight.metrics.scr_files import scr_from_files
 from keepsight.scenarios.plan_files import Plan
@@ -17,7 +18,7 @@ from keepsight.storage import Array, read_json, write_text
 
 @dataclass(frozen=True)
 class Retention:
-    upstream: dict[str, Any]  # each set's accuracies
+    upstream: dict[str, UpstreamScores]
     scores: dict[str, float | None]  # by the summary's keys
     intervals: dict[str, list[float]]
     notes: list[str]
@@ -32,12 +33,12 @@ def measure(
     `not_applicable` is why there can be no SCR at all, or empty.
     """
     upstream = {
-        part.dataset: {
-            "classes": len(part.labels),
-            "images": len(evaluations[0].upstream[part.dataset].ids),
-            "frozen": evaluations[0].upstream[part.dataset].frozen_accuracy(),
-            "by_task": [evaluation.upstream[part.dataset].accuracy() for evaluation in evaluations],
-        }
+        part.dataset: UpstreamScores(
+            classes=len(part.labels),
+            images=len(evaluations[0].upstream[part.dataset].ids),
+            frozen=evaluations[0].upstream[part.dataset].frozen_accuracy() or 0.0,
+            by_task=[evaluation.upstream[part.dataset].accuracy() for evaluation in evaluations],
+        )
         for part in plan.upstream
     }
     _write_rows(results / "metrics.json", upstream, rows)
@@ -65,18 +66,18 @@ def per_image(evaluations: Sequence[Evaluation], similarity: Array) -> list[Arra
     return scr.per_image(changes, similarity)
 
 
-def _near_chance(upstream: Mapping[str, Any]) -> list[str]:
+def _near_chance(upstream: Mapping[str, UpstreamScores]) -> list[str]:
     return [
-        f"{name} is near chance for the frozen model ({one['frozen']:.1f}%, against {100 / one['classes']:.1f}%). "
+        f"{name} is near chance for the frozen model ({one.frozen:.1f}%, against {100 / one.classes:.1f}%). "
         "It has little to lose, and adds noise to SCR."
         for name, one in upstream.items()
-        if accuracy.near_chance(one["frozen"], one["classes"], one["images"])
+        if accuracy.near_chance(one.frozen, one.classes, one.images)
     ]
 
 
-def _write_rows(path: Path, upstream: Mapping[str, Any], extras: Sequence[Mapping[str, Any]]) -> None:
+def _write_rows(path: Path, upstream: Mapping[str, UpstreamScores], extras: Sequence[Mapping[str, Any]]) -> None:
     """JSON Lines in the form of the DFA-MoE code, which counts tasks from 0."""
-    rows: list[dict[str, Any]] = [{"task": -1, "zs_pre": {name: one["frozen"] for name, one in upstream.items()}}]
+    rows: list[dict[str, Any]] = [{"task": -1, "zs_pre": {name: one.frozen for name, one in upstream.items()}}]
     for task, extra in enumerate(extras):
-        rows.append({"task": task, "zs": {name: one["by_task"][task] for name, one in upstream.items()}, **extra})
+        rows.append({"task": task, "zs": {name: one.by_task[task] for name, one in upstream.items()}, **extra})
     write_text(path, "".join(json.dumps(row) + "\n" for row in rows))

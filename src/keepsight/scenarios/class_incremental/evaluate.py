@@ -1,31 +1,38 @@
 """The `evaluate` stage: score one checkpoint on all seen classes, on every upstream set, and on their union."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from keepsight.backbones.backbone import Backbone
-from keepsight.backbones.remembering import remember
 from keepsight.layout import Layout
-from keepsight.learning.lifecycle import load_method
-from keepsight.learning.method import Method
+from keepsight.learning.inputs import Images
 from keepsight.scenarios.class_incremental import probes
 from keepsight.scenarios.class_incremental.vocabulary import Vocabulary
-from keepsight.scenarios.classifying import frozen_scores, predict_apart, score_images
-from keepsight.scenarios.plan_files import Plan, evaluate_file
+from keepsight.scenarios.classifying import Score, frozen_scores, predict_apart, score_images
+from keepsight.scenarios.plan_files import Plan
 from keepsight.scenarios.predictions import Evaluation
 from keepsight.scenarios.reading import Labelled, Reader
 from keepsight.storage import write_json
 
 
-def evaluate(layout: Layout, backbone: Backbone, number: int) -> None:
-    method: Method = load_method(layout.checkpoint(number), backbone)
-    plan = Plan.load(evaluate_file(layout.plan, number))
-    reader = Reader(layout, layout.zero_shot, backbone.device)
-    if method.has_fixed_towers():
-        remember(backbone)
+@dataclass(frozen=True)
+class Subject:
+    """All that evaluation gets of a method. `Method` explains each part. None of them is ever given a label."""
+
+    score: Score
+    as_tested: Callable[[Images], Images]
+    attention: Callable[[Images], Tensor | None]
+    router_use: Callable[[], dict[str, list[float]]]
+    prompt_template: str | None
+
+
+def evaluate(layout: Layout, plan: Plan, method: Subject, backbone: Backbone) -> None:
+    number, reader = len(plan.tasks), Reader(layout, layout.zero_shot, backbone.device)
     if plan.upstream_only:
         groups = predict_apart(method.score, reader, plan.upstream, "upstream")
         Evaluation(groups, backbone.all_passes()).save(layout.evaluation(number))
@@ -52,16 +59,16 @@ def evaluate(layout: Layout, backbone: Backbone, number: int) -> None:
         groups |= predict_apart(method.score, reader, plan.ahead, "domain")
     Evaluation(groups, backbone.all_passes()).save(layout.evaluation(number))
 
-    _probe(method, test, layout.evaluation(number))
+    _probe(method, backbone, test, layout.evaluation(number))
     if experts := list(use["learned"]):
         shares = {group: np.transpose(list(one.values())).tolist() for group, one in use.items() if one}
         write_json(layout.evaluation(number) / probes.ROUTERS_FILE, {"experts": experts, "shares": shares})
 
 
 @torch.no_grad()
-def _probe(method: Method, test: Labelled, out: Path) -> None:
+def _probe(method: Subject, backbone: Backbone, test: Labelled, out: Path) -> None:
     chosen = probes.choose(test.parts)
     maps = method.attention(test.images[torch.from_numpy(chosen)])
     if maps is not None:
         shown = [test.images.blobs[position] for position in chosen if test.parts[position] == 0]
-        probes.Probes(test.parts[chosen], maps.cpu().numpy(), method.backbone.pixels(shown).numpy()).save(out)
+        probes.Probes(test.parts[chosen], maps.cpu().numpy(), backbone.pixels(shown).numpy()).save(out)

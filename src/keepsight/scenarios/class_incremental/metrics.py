@@ -11,9 +11,9 @@ from keepsight.layout import Layout
 from keepsight.metrics import accuracy, bootstrap
 from keepsight.metrics.attention import drift
 from keepsight.scenarios.class_incremental import probes
+from keepsight.scenarios.findings import Findings
 from keepsight.scenarios.plan_files import Plan
 from keepsight.scenarios.predictions import Evaluation
-from keepsight.scenarios.results import Findings
 
 OPEN_KEYS = [f"{model}open_{group}_accuracy" for group in ("downstream", "upstream") for model in ("", "frozen_")]
 

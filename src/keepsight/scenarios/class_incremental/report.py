@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
+from keepsight.artifacts.details import Details, Summary
 from keepsight.layout import Layout
 from keepsight.report import figures, text
 from keepsight.report.content import Curve, Gallery, Report, Sample, Table
 from keepsight.scenarios.class_incremental import probes
 from keepsight.scenarios.plan_files import Plan
 from keepsight.scenarios.predictions import Evaluation, Predictions
-from keepsight.scenarios.reporting import GROUPS, SAMPLES, Json, matrix_table, scored_files
+from keepsight.scenarios.reporting import GROUPS, SAMPLES, matrix_table, scored_files
 from keepsight.storage import Array
 
 
@@ -24,7 +25,7 @@ class _Loss(NamedTuple):
     answers: list[str]  # what they are taken for now
 
 
-def compose(layout: Layout, plan: Plan, summary: Json, details: Json) -> Report:
+def compose(layout: Layout, plan: Plan, summary: Summary, details: Details) -> Report:
     rows = [
         *text.headline_rows(summary, "Last accuracy", "last_accuracy", "after the last task"),
         text.score_row(summary, "Average accuracy", "avg_accuracy", "on the classes seen so far, mean over tasks"),
@@ -37,21 +38,21 @@ def compose(layout: Layout, plan: Plan, summary: Json, details: Json) -> Report:
     ]
     if (theirs := summary["frozen_dataset_prompts_accuracy"]) != summary["frozen_last_accuracy"]:
         rows.insert(2, text.Row("  dataset's prompts", "", text.number(theirs), "elsewhere it has the method's prompt"))
-    tables = [matrix_table("Accuracy on each task", details["accuracy_matrix"])]
-    if "open_upstream" in details:
+    tables = [matrix_table("Accuracy on each task", details.own["accuracy_matrix"])]
+    if "open_upstream" in details.own:
         rows += [
             text.score_row(summary, "Open, downstream", "open_downstream_accuracy", "among learned and upstream names"),
             text.score_row(summary, "Open, upstream", "open_upstream_accuracy", "among the same names"),
         ]
-        sets = [[name, *map(text.number, one.values())] for name, one in details["open_upstream"].items()]
+        sets = [[name, *map(text.number, one.values())] for name, one in details.own["open_upstream"].items()]
         tables.append(Table("Accuracy among all names", ["upstream set", "last", "frozen"], sets))
-    if "domain_matrix" in details:
+    if "domain_matrix" in details.own:
         rows += [
             text.score_row(summary, "MTIL Transfer", "mtil_transfer", "on datasets that are still to come"),
             text.score_row(summary, "MTIL Avg", "mtil_avg", "on all datasets, mean over tasks"),
             text.score_row(summary, "MTIL Last", "mtil_last", "on all datasets, after the last task"),
         ]
-        tables.append(matrix_table("Each dataset among its own classes", details["domain_matrix"]))
+        tables.append(matrix_table("Each dataset among its own classes", details.own["domain_matrix"]))
     if "attention_drift" in summary:
         rows.append(
             text.Row("Attention drift", f"{summary['attention_drift']:.2f}", "", "share that moved on earlier tasks")
@@ -59,7 +60,7 @@ def compose(layout: Layout, plan: Plan, summary: Json, details: Json) -> Report:
     return Report(
         text.verdict(summary, "last accuracy", "last_accuracy"),
         rows,
-        Curve("accuracy on seen classes (%)", details["accuracy"], details["frozen_accuracy"]),
+        Curve("accuracy on seen classes (%)", details.own["accuracy"], details.own["frozen_accuracy"]),
         tables,
         [_suffering(layout, plan)],
         pictures=_inside_the_model(layout, len(plan.tasks)),

@@ -1,22 +1,20 @@
-"""The `train` stage: from one checkpoint to the next."""
+"""What a method learns from: one task's images, with all classes so far."""
+
+from typing import Any
 
 import torch
 
-from keepsight.backbones.backbone import Backbone
 from keepsight.layout import Layout
-from keepsight.learning import lifecycle
 from keepsight.learning.inputs import Task
-from keepsight.scenarios.plan_files import Plan, train_file
+from keepsight.learning.method import Learner, Method
+from keepsight.scenarios.plan_files import Plan
 from keepsight.scenarios.reading import Reader
 
 
-def train(layout: Layout, backbone: Backbone, number: int, seed: int) -> None:
-    method = lifecycle.start_task(layout, backbone, number, seed)
-    parts = Plan.load(train_file(layout.plan, number)).tasks
-    reader = Reader(layout, layout.features, backbone.device)
-    seen = reader.classes(parts).worded(method.prompt_template)
-    current = reader.images(parts, start=0 if method.starts_over else number - 1)
-    views = reader.views(parts, current)
-    task = Task(current.images, torch.from_numpy(current.labels), seen, len(method.known), *views)
-
-    lifecycle.learn_task(method, task, seen.names, layout, number)
+def task(layout: Layout, plan: Plan, method: Learner[Any]) -> Task:
+    assert isinstance(method, Method)
+    reader = Reader(layout, layout.features, method.backbone.device)
+    seen = reader.classes(plan.tasks).worded(method.prompt_template)
+    current = reader.images(plan.tasks, start=0 if method.starts_over else len(plan.tasks) - 1)
+    views = reader.views(plan.tasks, current)
+    return Task(current.images, torch.from_numpy(current.labels), seen, len(method.known), *views)

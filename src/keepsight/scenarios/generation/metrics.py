@@ -8,11 +8,11 @@ import numpy as np
 from keepsight.layout import Layout
 from keepsight.learning.checkpoint import Checkpoint
 from keepsight.metrics import accuracy, bootstrap, captions, vqa
+from keepsight.scenarios.findings import Findings
 from keepsight.scenarios.generation import topics
 from keepsight.scenarios.generation.scoring import read_tokenizer
 from keepsight.scenarios.plan_files import Plan
 from keepsight.scenarios.predictions import Evaluation
-from keepsight.scenarios.results import Findings
 from keepsight.storage import Array
 
 KEYS = ("cider", "bleu4", "spice", "vqa_accuracy")

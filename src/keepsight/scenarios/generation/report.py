@@ -1,28 +1,30 @@
 """The `report` stage: the topic matrix, what the method decided, and texts before and after."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from keepsight.artifacts.details import Details, Summary
 from keepsight.layout import Layout
 from keepsight.report import figures, text
 from keepsight.report.content import Curve, Gallery, Report, Sample, Table
 from keepsight.scenarios.generation import topics
 from keepsight.scenarios.plan_files import Plan
-from keepsight.scenarios.reporting import Json, matrix_table
+from keepsight.scenarios.reporting import matrix_table
 
 NAMES = {"cider": "CIDEr", "bleu4": "BLEU-4", "spice": "SPICE", "vqa_accuracy": "VQA accuracy"}
 
 
-def compose(layout: Layout, plan: Plan, summary: Json, details: Json) -> Report:
-    main, found = details["main"], topics.load(layout, plan)
-    matrix = details["matrices"][main]
+def compose(layout: Layout, plan: Plan, summary: Summary, details: Details) -> Report:
+    main, found = details.own["main"], topics.load(layout, plan)
+    matrix = details.own["matrices"][main]
     rows = [
         *text.headline_rows(summary, NAMES[main], main, "Avg: the mean over topics after the last task"),
         *text.forgetting_rows(summary),
         text.change_row(summary, "FWT", "fwt", "gain over frozen on a topic just before it is learned"),
     ]
-    for key in [key for key in details["matrices"] if key != main]:
+    for key in [key for key in details.own["matrices"] if key != main]:
         transfer = ", ".join(f"{one.upper()} {text.number(summary[f'{key}_{one}'], True)}" for one in ("bwt", "fwt"))
         rows.append(text.score_row(summary, NAMES[key], key, f"Avg; {transfer}"))
     frozen, *curve = np.mean(matrix, axis=1).tolist()
@@ -32,13 +34,13 @@ def compose(layout: Layout, plan: Plan, summary: Json, details: Json) -> Report:
         text.verdict(summary, NAMES[main], main),
         rows,
         Curve(f"{NAMES[main]}, mean over all topics", curve, [frozen] * len(curve)),
-        [matrix_table(f"{NAMES[main]} on each task", matrix, remark, first=0), *_expansion(details["logs"])],
-        [_samples(found, details["last_by_item"])],
+        [matrix_table(f"{NAMES[main]} on each task", matrix, remark, first=0), *_expansion(details.own["logs"])],
+        [_samples(found, details.own["last_by_item"])],
         {"Each topic": partial(figures.lines_by_task, lines=lines, label=NAMES[main], first=0)},
     )
 
 
-def _expansion(logs: list[Json]) -> list[Table]:
+def _expansion(logs: list[dict[str, Any]]) -> list[Table]:
     rows = [
         [
             f"task {task}",

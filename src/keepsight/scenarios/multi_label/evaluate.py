@@ -1,6 +1,7 @@
 """The `evaluate` stage: score one checkpoint on the seen classes, in every dataset that has them."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,21 +10,29 @@ from torch import Tensor
 from keepsight.backbones.backbone import Backbone
 from keepsight.layout import Layout
 from keepsight.learning.inputs import Classes
-from keepsight.learning.lifecycle import load_method
-from keepsight.learning.method import MultiLabelMethod, cosines, softmax_logits
-from keepsight.scenarios.classifying import checked, predict_apart
+from keepsight.learning.method import cosines, softmax_logits
+from keepsight.scenarios.classifying import Score, checked, predict_apart
 from keepsight.scenarios.multi_label.scores import Presence, Sheet
 from keepsight.scenarios.multi_label.transfer import shared_classes
-from keepsight.scenarios.plan_files import Plan, evaluate_file
+from keepsight.scenarios.plan_files import Plan
 from keepsight.scenarios.predictions import Evaluation
 from keepsight.scenarios.reading import Reader
 
 
+@dataclass(frozen=True)
+class Subject:
+    """All that evaluation gets of a method. `MultiLabelMethod` explains each part."""
+
+    score: Score
+    presence: Score
+    temperature: float
+    keeps_old_scores: bool
+    prompt_template: str | None
+
+
 @torch.no_grad()
-def evaluate(layout: Layout, backbone: Backbone, number: int) -> None:
-    method: MultiLabelMethod = load_method(layout.checkpoint(number), backbone)
-    plan = Plan.load(evaluate_file(layout.plan, number))
-    reader = Reader(layout, layout.zero_shot, backbone.device)
+def evaluate(layout: Layout, plan: Plan, method: Subject, backbone: Backbone) -> None:
+    number, reader = len(plan.tasks), Reader(layout, layout.zero_shot, backbone.device)
     seen = reader.classes(plan.tasks).worded(method.prompt_template)
     first = len(seen) - len(plan.tasks[-1].labels) if method.keeps_old_scores else 0
 
@@ -32,30 +41,35 @@ def evaluate(layout: Layout, backbone: Backbone, number: int) -> None:
     for place, (dataset, label) in enumerate((part.dataset, label) for part in plan.tasks for label in part.labels):
         labels.setdefault(dataset, {})[place] = label
     labels |= {part.dataset: shared_classes(seen.names, part.names) for part in plan.transfer}
-    texts = reader.reference(plan.tasks).frozen
-    sheets = {name: _sheet(method, reader, name, seen, texts, found, first) for name, found in labels.items() if found}
-    Presence(sheets, method.temperature()).save(layout.evaluation(number))
+    frozen = backbone.info.logit_scale, reader.reference(plan.tasks).frozen
+    sheets = {
+        name: _sheet(method.presence, reader, name, seen, *frozen, found, first)
+        for name, found in labels.items()
+        if found
+    }
+    Presence(sheets, method.temperature).save(layout.evaluation(number))
     upstream = predict_apart(method.score, reader, plan.upstream, "upstream")
     Evaluation(upstream, backbone.all_passes()).save(layout.evaluation(number))
 
 
 def _sheet(
-    method: MultiLabelMethod,
+    presence: Score,
     reader: Reader,
     dataset: str,
     seen: Classes,
+    scale: float,
     texts: Tensor,
     labels: Mapping[int, int],
     first: int,
 ) -> Sheet:
     """`labels` maps places in `seen` to the dataset's labels. The method scores those from `first` on.
 
-    `texts` [C, D] stand for `seen` in the frozen model.
+    `texts` [C, D] stand for `seen` in the frozen model, whose logits are `scale` times its cosines.
     It scores all images, also those that only later tasks will count, so that it never has to come back to a class.
     """
     images, ids, shown = reader.everything(dataset)
-    frozen = softmax_logits(method.backbone.info.logit_scale * cosines(images.frozen, texts[list(labels)]))
+    frozen = softmax_logits(scale * cosines(images.frozen, texts[list(labels)]))
     logits = torch.empty(len(ids), 0)
     if asked := [seen[place : place + 1] for place in labels if place >= first]:
-        logits = method.presence(images, Classes.join(asked))
+        logits = presence(images, Classes.join(asked))
     return Sheet(ids, np.array(list(labels)), shown[:, list(labels.values())], checked(frozen), checked(logits))

@@ -8,11 +8,11 @@ import numpy as np
 from keepsight.errors import KeepsightError, brief
 from keepsight.layout import Layout
 from keepsight.metrics import accuracy, bootstrap, presence
+from keepsight.scenarios.findings import Findings
 from keepsight.scenarios.multi_label import scores
 from keepsight.scenarios.multi_label.scores import Presence, Sheet
 from keepsight.scenarios.plan_files import Plan
 from keepsight.scenarios.predictions import Evaluation
-from keepsight.scenarios.results import Findings
 from keepsight.storage import Array
 
 

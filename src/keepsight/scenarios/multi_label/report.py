@@ -6,13 +6,14 @@ from functools import partial
 import numpy as np
 from scipy.special import expit
 
+from keepsight.artifacts.details import Details, Summary
 from keepsight.layout import Layout
 from keepsight.metrics.presence import THRESHOLD
 from keepsight.report import figures, text
 from keepsight.report.content import Curve, Gallery, Report, Sample, Table
 from keepsight.scenarios.multi_label import scores
 from keepsight.scenarios.plan_files import Plan
-from keepsight.scenarios.reporting import GROUPS, SAMPLES, Json, matrix_table, scored_files
+from keepsight.scenarios.reporting import GROUPS, SAMPLES, matrix_table, scored_files
 
 DECISIONS = {
     "cf1": ("CF1", "mean F1 of the classes"),
@@ -21,7 +22,7 @@ DECISIONS = {
 }
 
 
-def compose(layout: Layout, plan: Plan, summary: Json, details: Json) -> Report:
+def compose(layout: Layout, plan: Plan, summary: Summary, details: Details) -> Report:
     rows = [
         *text.headline_rows(summary, "Last mAP", "last_map", "after the last task"),
         text.score_row(summary, "Average mAP", "avg_map", "on the classes seen so far, mean over tasks"),
@@ -42,16 +43,19 @@ def compose(layout: Layout, plan: Plan, summary: Json, details: Json) -> Report:
         )
     rows += text.forgetting_rows(summary) + text.retention_rows(summary)
 
-    lines = {measure: [row[key] for row in details["by_task"]] for key, (measure, _) in DECISIONS.items()}
-    by_class = [[name, *map(text.number, one.values())] for name, one in details["average_precision"].items()]
+    lines = {measure: [row[key] for row in details.own["by_task"]] for key, (measure, _) in DECISIONS.items()}
+    by_class = [[name, *map(text.number, one.values())] for name, one in details.own["average_precision"].items()]
     return Report(
         text.verdict(summary, "last mAP", "last_map"),
         rows,
         Curve(
-            "mAP on seen classes (%)", *([row["map"] for row in details[key]] for key in ("by_task", "frozen_by_task"))
+            "mAP on seen classes (%)",
+            *([row["map"] for row in details.own[key]] for key in ("by_task", "frozen_by_task")),
         ),
         [
-            matrix_table("mAP on each task's classes", details["map_matrix"], "On all scored images, in every row."),
+            matrix_table(
+                "mAP on each task's classes", details.own["map_matrix"], "On all scored images, in every row."
+            ),
             Table("Average precision", ["class", "when learned", "last", "frozen"], by_class),
         ],
         [_suffering(layout, plan, details)],
@@ -59,12 +63,12 @@ def compose(layout: Layout, plan: Plan, summary: Json, details: Json) -> Report:
     )
 
 
-def _suffering(layout: Layout, plan: Plan, details: Json) -> Gallery:
+def _suffering(layout: Layout, plan: Plan, details: Details) -> Gallery:
     (last,) = deque(scores.load_all([layout.evaluation(task + 1) for task in range(len(plan.tasks))]), maxlen=1)
     places = {
         name: (part.dataset, place) for place, (part, name) in enumerate((p, n) for p in plan.tasks for n in p.names)
     }
-    precisions = details["average_precision"]
+    precisions = details.own["average_precision"]
     falls = {name: max(one["learned"], one["frozen"]) - one["last"] for name, one in precisions.items()}
     groups = {}
     for name in sorted((name for name in falls if falls[name] > 0), key=lambda name: -falls[name])[:GROUPS]:

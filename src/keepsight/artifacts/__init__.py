@@ -1,0 +1,1 @@
+"""Every stored format, as a typed class. Nothing here imports torch."""

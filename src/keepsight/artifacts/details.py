@@ -1,0 +1,105 @@
+"""results/details.json: the figures behind the summary, and what the run rests on."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from keepsight.params import Scenario
+from keepsight.storage import Format
+
+DETAILS = Format("keepsight-details", 1)
+FILE = "details.json"
+
+Summary = dict[str, Any]  # results/summary.json, whose keys depend on the scenario
+
+
+@dataclass(frozen=True)
+class DatasetStamp:
+    role: Literal["downstream", "upstream"]
+    origin: str
+    scored_digest: str
+    train_digest: str | None
+    templates: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stamp:
+    """What a result rests on. Most fields are the params of the same name."""
+
+    method: str
+    backbone: str
+    weights: str  # their digest
+    scenario: Scenario = "class_incremental"
+    image_size: int
+    precision: str
+    shots: int | None
+    test_shots: int | None
+    upstream_budget: int | None
+    sample_seed: int
+    scored_on: str
+    seed: int
+    decoding: dict[str, Any] | None = None  # for a backbone that writes text
+    datasets: dict[str, DatasetStamp]
+    tasks: list[list[str]]  # each task's classes
+    config: str  # the method's settings, as gin text
+    code: dict[str, str]  # the digests of its modules and files
+    distance: str
+    beta: float
+
+    def stored(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if key != "decoding" or value}
+
+
+@dataclass(frozen=True)
+class UpstreamScores:
+    classes: int
+    images: int
+    frozen: float  # accuracy before any task
+    by_task: list[float]
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Counts for the method alone. A pass is one image or prompt through a tower."""
+
+    training_steps: int
+    training_image_passes: int
+    training_text_passes: int
+    evaluation_image_passes: int
+    evaluation_text_passes: int
+    trainable_parameters: int
+    stored_bytes: int
+
+    def stored(self) -> dict[str, int]:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class Details:
+    own: dict[str, Any]  # the scenario's own figures, which the file has at its top level
+    upstream: dict[str, UpstreamScores]
+    similarity_matrix: list[list[float]]  # [tasks, upstream sets]
+    cost: Cost
+    stamp: Stamp
+    resampled: dict[str, list[float]]  # "score" and "scr", in resamples that runs on the same images share
+
+    def save(self, results: Path) -> None:
+        content = asdict(self) | {"stamp": self.stamp.stored()}
+        DETAILS.write(results / FILE, content.pop("own") | content)
+
+    @classmethod
+    def load(cls, results: Path) -> "Details":
+        return cls._of(DETAILS.read(results / FILE))
+
+    @classmethod
+    def parse(cls, content: Any, name: str) -> "Details":
+        """From the file's JSON. `name` stands for it in a message."""
+        return cls._of(DETAILS.checked(content, name))
+
+    @classmethod
+    def _of(cls, content: dict[str, Any]) -> "Details":
+        stamp = content.pop("stamp")
+        stamp["datasets"] = {name: DatasetStamp(**one) for name, one in stamp["datasets"].items()}
+        upstream = {name: UpstreamScores(**one) for name, one in content.pop("upstream").items()}
+        similarity, cost = content.pop("similarity_matrix"), Cost(**content.pop("cost"))
+        return cls(content, upstream, similarity, cost, Stamp(**stamp), content.pop("resampled", {}))

@@ -1,0 +1,21 @@
+"""The `check` stage's output: what a method's settings are checked against."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from keepsight.storage import Format
+
+FACTS = Format("keepsight-facts", 1)
+
+
+@dataclass(frozen=True)
+class Facts:
+    classes: list[str]  # all that the run will learn
+    has_text: bool  # whether the backbone has a text tower
+
+    def save(self, path: Path) -> None:
+        FACTS.write(path, asdict(self))
+
+    @classmethod
+    def load(cls, path: Path) -> "Facts":
+        return cls(**FACTS.read(path))
