@@ -1,23 +1,23 @@
 # The pipeline. docs/pipeline.md explains it.
-# work/code/STAGE.json has a digest of every file that the stage imports.
+# work/code/STAGE.json has a digest of every module that the stage imports. A stage can read only the params listed.
 # work/plan ties the two halves together: its files carry digests of the shards and features that a
 # task reads, because DVC cannot take a list of datasets as dependencies.
 stages:
-  check:
-    cmd: python -m stages.check
-    deps: [params.yaml, data, pipeline, stages/check.py]
-    outs:
-      - work/checked.json: {persist: true}  # keeps the stage out of the run cache, so it always prunes
-
   code:
     cmd: python -m stages.code
-    deps: [src, stages]
+    deps: [pipeline/keepsight.lock, src, stages]
     params: [scenario]
     outs: [work/code]
 
+  check:
+    cmd: python -m stages.check
+    deps: [work/code/check.json, params.yaml, data, pipeline]
+    outs:
+      - work/checked.json: {persist: true}  # keeps the stage out of the run cache, so it always prunes
+
   method:
     cmd: python -m stages.method
-    deps: [work/checked.json, gin, src, stages/method.py]
+    deps: [work/code/method.json, work/checked.json, pipeline/keepsight.lock, src, gin]
     params: [scenario, method, tuning, bindings]
     outs: [work/checkpoints/task-0, work/view_request.json]
 
@@ -125,7 +125,8 @@ stages:
       - pipeline/datasets.yaml
       - pipeline/scoring.yaml
     params:
-      [scenario, tasks, pool, image_size, precision, shots, test_shots, upstream_budget, sample_seed, scored_on, seed]
+      [scenario, downstream, appended, upstream, pool, tasks, image_size, precision,
+       shots, test_shots, upstream_budget, sample_seed, scored_on, seed]
     outs: [results/metrics.json, results/details.json, results/plots]
     metrics:
       - results/summary.json: {cache: false}

@@ -1,47 +1,35 @@
-"""Train variants of methods on a project's cached features, and print a Markdown table.
+"""Run variants of methods under a project's present params, and print a Markdown table.
 
-    dvc repro plan
     python -m benchmarks.ablate dfa-moe 'dfa-moe; feature_queue = False' ...
 
-A variant is a method and its bindings, with semicolons between. It runs the pipeline's own stages in one
-process and scores only after the last task, so it gives no forgetting or SCR, and changes no result.
+A variant is a method and its bindings, with semicolons between. The images are encoded once, and every variant stays
+in DVC's cache. params.yaml is put back at the end.
 """
 
-import shutil
 import sys
-import time
 from pathlib import Path
 
-import numpy as np
+import keepsight
+from keepsight.project import params_file
+from keepsight.report.text import number
 
-import stages  # noqa: F401  # isort: skip  (first: it puts src/ on the path)
-from keepsight.benchmarking.in_process import Pipeline, beside
-from keepsight.layout import Layout
-from keepsight.params import load
-from keepsight.scenarios.predictions import Evaluation
-
-
-def measure(pipeline: Pipeline) -> str:
-    pipeline.plan()
-    started, tasks = time.perf_counter(), pipeline.params.tasks
-    for link in tasks:
-        pipeline.run("train", link.id)
-        shutil.rmtree(pipeline.layout.checkpoint(link.after))
-    seconds = time.perf_counter() - started
-    pipeline.run("evaluate", len(tasks))
-    last = Evaluation.load(pipeline.layout.evaluation(len(tasks)))
-    changes = [one.accuracy() - one.frozen_accuracy() for one in last.upstream.values()]
-    change = f"{np.mean(changes):+.1f}" if changes else "n/a"
-    return f"{last.downstream.accuracy():.1f} | {change} | {seconds:.0f}"
+SCORES = ("last_accuracy", "last_map", "cider", "vqa_accuracy")
 
 
 def main(variants: list[str]) -> None:
-    project = Layout(Path())
-    print("| Variant | Last accuracy | Last zero-shot change | Training, s |\n|---|--:|--:|--:|")
-    with beside(project, load(project.params)) as pipeline:
+    params = Path("params.yaml")
+    before = params.read_bytes()
+    print("| Variant | Last score | Forgetting | SCR |\n|---|--:|--:|--:|")
+    try:
         for variant in variants:
             name, *bindings = (part.strip() for part in variant.split(";"))
-            print(f"| `{variant}` | {measure(pipeline.changed(method=name, bindings=bindings))} |", flush=True)
+            params_file.update(params, {"method": name, "bindings": bindings})
+            summary = keepsight.run(".", until="metrics").summary
+            score = next(summary[key] for key in SCORES if summary.get(key) is not None)
+            cells = [number(score), number(summary["forgetting"]), number(summary["scr"], signed=True)]
+            print(f"| `{variant}` | {' | '.join(cells)} |", flush=True)
+    finally:
+        params.write_bytes(before)
 
 
 if __name__ == "__main__":

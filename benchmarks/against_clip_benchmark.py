@@ -1,6 +1,6 @@
 """Score a project's upstream sets with clip_benchmark, beside the baseline stage's figures.
 
-    dvc repro zero_shot
+    keepsight run --until zero_shot
     python -m benchmarks.against_clip_benchmark
 
 It reads the original files in data/, with open_clip's own loading and preprocessing.

@@ -1,6 +1,6 @@
 """DeCLIP's peak memory with 80 classes in one task, at the backbone's own size and the paper's settings.
 
-    dvc repro backbone && python -m benchmarks.declip_memory
+    keepsight run --until backbone && python -m benchmarks.declip_memory
 
 One image is enough: it fills whole chunks, and more images only make more of them.
 """
@@ -12,13 +12,12 @@ from pathlib import Path
 import torch
 from PIL import Image
 
-import stages  # noqa: F401  (it puts src/ on the path)
+from keepsight.backbones.backbone import Backbone
 from keepsight.data.images import Blob
 from keepsight.layout import Layout
 from keepsight.learning import configuration
 from keepsight.learning.inputs import Classes, Images, Task
 from keepsight.learning.trainer import Trainer
-from keepsight.scenarios.multi_label import model
 
 CLASSES = 80
 
@@ -26,7 +25,7 @@ CLASSES = 80
 @torch.no_grad()
 def main() -> None:
     method = configuration.build(configuration.resolve(Path("gin"), "declip", "paper", ["epochs = 1"], "multi_label"))
-    method.attach(model.load(Layout(Path()).backbone, None, "float32"))
+    method.attach(Backbone(Layout(Path()).backbone, None, "float32", whole_images=True))
     classes = Classes(tuple(f"class {number}" for number in range(CLASSES)), ((),) * CLASSES, torch.empty(CLASSES, 0))
     with tempfile.TemporaryDirectory() as folder:
         Image.effect_noise((224, 224), 64).save(path := Path(folder) / "noise.png")

@@ -1,6 +1,6 @@
 """Time a finished DeCLIP run's evaluation against a whole forward pass per class and sign after every task.
 
-    dvc repro && python -m benchmarks.declip_speed
+    keepsight run && python -m benchmarks.declip_speed
 
 Both sides score the same 16 images, and are scaled up to the passes that a whole run takes.
 """
@@ -12,12 +12,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-import stages  # noqa: F401  (it puts src/ on the path)
+from keepsight.backbones.backbone import Backbone
 from keepsight.layout import Layout
 from keepsight.learning.lifecycle import load_method
 from keepsight.methods.multi_label.declip import Declip
 from keepsight.params import load
-from keepsight.scenarios.multi_label import model
 from keepsight.scenarios.plan_files import Plan, evaluate_file
 from keepsight.scenarios.reading import Reader
 
@@ -46,7 +45,7 @@ def plain_logit(method: Declip, pixels: Tensor, label: int) -> Tensor:
 def main() -> None:
     layout = Layout(Path())
     params = load(layout.params)
-    backbone = model.load(layout.backbone, params.image_size, params.precision)
+    backbone = Backbone(layout.backbone, params.image_size, params.precision, whole_images=True)
     method = load_method(layout.checkpoint(len(params.tasks)), backbone)
     tasks = Plan.load(evaluate_file(layout.plan, len(params.tasks))).tasks
     reader = Reader(layout, layout.zero_shot, backbone.device)

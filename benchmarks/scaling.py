@@ -11,26 +11,27 @@ import resource
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
-from keepsight.benchmarking.in_process import Pipeline
 from keepsight.benchmarking.workload import Sizes, Workload
 
 
-def prepare(root: Path, method: str, images: int, small: bool) -> Pipeline:
+def prepare(root: Path, method: str, images: int, small: bool) -> Callable[[], None]:
     """Half of the images train, a quarter test, and a quarter are upstream."""
     sizes = Sizes(photo=(32, 32))
     sizes.model["vision_cfg"] |= {"image_size": 32, **({"layers": 2, "width": 64} if small else {})}
     sizes.model["text_cfg"] |= {"layers": 2, "width": 64} if small else {}
     load = Workload(root, sizes, "float32")
     learned, other = load.dataset("learned", 10, images // 20, images // 4), load.dataset("other", 10, 0, images // 4)
-    return load.pipeline(method, learned, 2, upstream=[other.name])
+    return partial(load.run, method, learned, 2, upstream=[other.name])
 
 
-def run(pipeline: Pipeline) -> tuple[float, float]:
+def run(pipeline: Callable[[], None]) -> tuple[float, float]:
     started = time.perf_counter()
-    pipeline.run_all()
+    pipeline()
     return time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3  # on Linux
 
 

@@ -1,6 +1,6 @@
 """What a smaller upstream sample costs in precision, from a finished run with a large one.
 
-    dvc repro
+    keepsight run
     python -m benchmarks.upstream_budget 25 50 100 200
 
 A smaller sample is part of a larger one, so its predictions are already there. The similarities stay the run's.

@@ -1,15 +1,7 @@
 """Fetch the pretrained model, and save it as a folder that loads offline."""
 
-from keepsight.backbones.fetch import save_backbone
-from keepsight.backbones.names import resolve
-from keepsight.layout import Layout
-from keepsight.params import Params
-from stages.running import run
-
-
-def backbone(layout: Layout, params: Params) -> None:
-    save_backbone(params.backbone, resolve(params.backbone, layout.pipeline / "backbones.yaml"), layout.backbone)
-
+from keepsight.pipeline.script import run
+from keepsight.pipeline.stages.backbone import backbone
 
 if __name__ == "__main__":
     run(backbone)

@@ -1,27 +1,7 @@
 """Work out the scenario's scores, forgetting and SCR."""
 
-from keepsight.data.catalogue import Catalogue
-from keepsight.layout import Layout
-from keepsight.params import Params
-from keepsight.scenarios import results, step
-from stages.running import run
-
-
-def metrics(layout: Layout, params: Params) -> None:
-    stamped = {
-        "scenario": params.scenario,
-        "image_size": params.image_size,
-        "precision": params.precision,
-        "shots": params.shots,
-        "test_shots": params.test_shots,
-        "upstream_budget": params.upstream_budget,
-        "sample_seed": params.sample_seed,
-        "scored_on": params.scored_on,
-        "seed": params.seed,
-    }
-    left_out = Catalogue(layout.pipeline).pool(params.pool, without=params.datasets)
-    results.write(layout, step(params.scenario, "metrics").measure, len(params.tasks), stamped, left_out)
-
+from keepsight.pipeline.script import run
+from keepsight.pipeline.stages.metrics import metrics
 
 if __name__ == "__main__":
     run(metrics)

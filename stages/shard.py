@@ -1,14 +1,7 @@
 """Write one dataset as WebDataset tars."""
 
-from keepsight.data.sharding import write_shards
-from keepsight.layout import Layout
-from keepsight.params import Params
-from stages.running import run
-
-
-def shard(layout: Layout, params: Params, dataset: str) -> None:
-    write_shards(layout.data / dataset, layout.shards(dataset))
-
+from keepsight.pipeline.script import run
+from keepsight.pipeline.stages.shard import shard
 
 if __name__ == "__main__":
     run(shard)

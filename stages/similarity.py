@@ -1,14 +1,7 @@
 """Measure how near each task lies to each upstream dataset."""
 
-from keepsight.layout import Layout
-from keepsight.params import Params
-from keepsight.scenarios.similarity import write
-from stages.running import run
-
-
-def similarity(layout: Layout, params: Params) -> None:
-    write(layout, params.distance, params.beta)
-
+from keepsight.pipeline.script import run
+from keepsight.pipeline.stages.similarity import similarity
 
 if __name__ == "__main__":
     run(similarity)

@@ -3,21 +3,9 @@
 from pathlib import Path
 
 from keepsight.layout import Layout
-from keepsight.params import Params
-from keepsight.scenarios import step, viewing
-from stages.running import run
-
-
-def views(layout: Layout, params: Params, dataset: str) -> None:
-    viewing.write(
-        layout,
-        dataset,
-        lambda: step(params.scenario, "model").load(
-            layout.backbone, params.image_size, params.precision, params.memory
-        ),
-        params.sample_seed,
-    )
-
+from keepsight.pipeline.script import run
+from keepsight.pipeline.stages.views import views
+from keepsight.scenarios.viewing import is_wanted
 
 if __name__ == "__main__":
-    run(views, splits=viewing.is_wanted(Layout(Path())))
+    run(views, splits=is_wanted(Layout(Path())))

@@ -1,21 +1,27 @@
 """Continual learning for vision-language models, with both kinds of forgetting measured."""
 
-import os
-from pathlib import Path
-from typing import TYPE_CHECKING
+import time
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
+from keepsight import compat
 from keepsight.errors import KeepsightError
 
-if TYPE_CHECKING:
-    from keepsight.serving.model import Model
-
-__all__ = ["KeepsightError", "load"]
+__all__ = ["KeepsightError", "load", "run"]
 __version__ = "0.3.0"
 
+_IMPORTED = time.time()
+compat.install()
 
-def load(folder: str | os.PathLike[str], trust_code: bool = False) -> "Model":
-    """The model that `keepsight export` wrote. `trust_code` allows a method of the exporter's own to run."""
-    from keepsight.serving.bundle import Bundle
-    from keepsight.serving.model import Model  # imports torch, which most commands never need
+# Imported by name, and on first use: every stage runs this file, and must not depend on what these two import.
+_LATE = {"load": "keepsight.serving.model", "run": "keepsight.commands.run"}
 
-    return Model(Bundle.of_export(Path(folder).expanduser()), trust_code)
+if TYPE_CHECKING:
+    from keepsight.commands.run import run
+    from keepsight.serving.model import load
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LATE:
+            raise AttributeError(f"module 'keepsight' has no attribute '{name}'")
+        return getattr(import_module(_LATE[name]), name)

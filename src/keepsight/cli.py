@@ -1,18 +1,22 @@
 """The `keepsight` command. Each command imports what it needs, so that the light ones start quickly."""
 
 import csv
+import gc
 import json
+import os
 import shlex
+import subprocess
 import sys
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
 from keepsight import __version__
-from keepsight.errors import exit_on_error
+from keepsight.errors import KeepsightError, exit_on_error
 
+_IN_A_PROJECT = ("add", "use", "run", "datasets", "compare", "predict", "export", "describe")
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
@@ -30,12 +34,15 @@ def keepsight(
 
 
 @app.command()
-def init(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
+def init(
+    folder: Annotated[Path, Argument(metavar="DIR")],
+    vendor: Annotated[bool, Option("--vendor", help="Copy the library into src/keepsight, to edit it.")] = False,
+) -> None:
     """Make a ready Git and DVC project, with the starter data."""
     from keepsight.project.creating import create
 
-    create(folder)
-    print(f"Made a project in {folder}. Run the starter there with `dvc repro`.")
+    create(folder, vendor)
+    print(f"Made a project in {folder}. Run the starter there with `keepsight run`.")
 
 
 @app.command()
@@ -71,6 +78,7 @@ def add(
 
 @app.command()
 def use(
+    context: typer.Context,
     preset: Annotated[str | None, Argument(help="Start from this preset, not from the current params.")] = None,
     backbone: Annotated[str | None, Option(help="A catalogue name, or any open_clip model.")] = None,
     method: Annotated[str | None, Option(help="The name of a file in gin/.")] = None,
@@ -98,36 +106,26 @@ def use(
 ) -> None:
     """Check a choice and write it into params.yaml. Runs nothing."""
     from keepsight.project import using
+    from keepsight.project.choice import choice_of
     from keepsight.project.tools import find_project
 
-    words = {
-        "method": method,
-        "scored_on": scored_on,
-        "score_after": score_after,
-        "tuning": tuning,
-        "precision": precision,
-    }
-    limits = {"shots": shots, "test_shots": test_shots, "upstream_budget": upstream_budget, "image_size": image_size}
-    plain = {"backbone": backbone, "base": base, "order_seed": order_seed, "seed": seed}
-    limits |= {"micro_batch": micro_batch}
-    plain |= {"processes": processes, "checkpointing": checkpointing}
-    values: dict[str, Any] = {key: value for key, value in plain.items() if value is not None}
-    values |= {key: value.lower() for key, value in words.items() if value is not None}
-    values |= {key: value or None for key, value in limits.items() if value is not None}
-    if order:
-        listed = [int(item) if item.isdecimal() else item for item in _items(order)]
-        values["order"] = listed if "," in order else order.lower()
-    choice = using.Choice(
-        preset=preset,
-        values=values,
-        downstream=downstream,
-        upstream=None if upstream is None else _items(upstream),
-        without=_items(without),
-        tasks=tasks,
-        append=append or (),
-        bindings=bind or (),
-    )
-    print(using.use(find_project(), choice))
+    print(using.use(find_project(), choice_of(context.params)))
+
+
+@app.command()
+def run(
+    until: Annotated[str | None, Option(metavar="STAGE", help="Run only what this stage of dvc.yaml needs.")] = None,
+) -> None:
+    """Do what `dvc repro` does, in one process and much faster."""
+    from keepsight.commands.run import in_project
+    from keepsight.project.tools import find_project
+
+    gc.set_threshold(50_000)  # importing torch makes a million objects, and looking for cycles among them is slow
+    in_project(layout := find_project(), until)
+    gc.freeze()
+    if until in (None, "report"):
+        print(f"\n{(layout.results / 'summary.txt').read_text(encoding='utf-8')}")
+        print(f"The report: {os.path.relpath(layout.results / 'report.html')}")
 
 
 @app.command()
@@ -265,7 +263,7 @@ def bench(
 
 @app.command()
 def refresh() -> None:
-    """Bring this project's code up to the installed release, and keep your edits."""
+    """Bring this project up to the installed release, and keep your edits."""
     from keepsight.project import refreshing
     from keepsight.project.tools import find_project
 
@@ -274,11 +272,22 @@ def refresh() -> None:
     raise typer.Exit(int(has_conflicts))
 
 
-def _items(text: str) -> list[str]:
-    return [item.strip() for item in text.split(",") if item.strip()]
-
-
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # names that the terminal cannot show
     with exit_on_error():
+        if sys.argv[1:2] and sys.argv[1] in _IN_A_PROJECT:
+            _hand_over()
         app()
+
+
+def _hand_over() -> None:
+    """In a project that `init --vendor` made, its own copy of the library runs the command."""
+    from keepsight.pipeline import release
+    from keepsight.project.tools import find_project, with_own_copy
+
+    try:
+        root = find_project().root
+    except KeepsightError:
+        return
+    if release.has_another_copy(root) and (root / release.PIN_FILE).is_file():
+        sys.exit(subprocess.call([sys.executable, "-m", "keepsight", *sys.argv[1:]], env=with_own_copy(root)))

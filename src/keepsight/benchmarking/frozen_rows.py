@@ -79,8 +79,7 @@ def zero_shot_speedup(load: Workload) -> Row:
 def frozen_sequence_speedup(load: Workload) -> Row:
     tasks = 2 * load.sizes.tasks
     data = load.dataset("anchored", 2 * tasks, load.sizes.shots, 2 * tasks)
-    pipeline = load.pipeline("area", data, tasks)
-    seconds, _ = timed(pipeline.run_all)
+    seconds, _ = timed(lambda: load.run("area", data, tasks))
     steps = sum(Checkpoint.load(load.layout.checkpoint(task + 1)).training["steps"] for task in range(tasks))
     method: Any = configuration.build(Checkpoint.load(load.layout.checkpoint(0)).config)
     batch = data.train[: min(2 * load.sizes.shots, method.batch_size)]

@@ -73,14 +73,12 @@ def sequence_speedup(load: Workload) -> Row:
     sizes = load.sizes
     data = load.dataset("learned", 2 * sizes.tasks, sizes.shots, sizes.tasks * sizes.shots)
     other = load.dataset("upstream", sizes.classes, 0, sizes.scored)
-    pipeline = load.pipeline(
-        "dfa-moe", data, sizes.tasks, upstream=[other.name], upstream_budget=sizes.scored, bindings=SAME_WORK
-    )
-    seconds, _ = timed(pipeline.run_all)
+    values = {"upstream": [other.name], "upstream_budget": sizes.scored, "bindings": SAME_WORK}
+    seconds, _ = timed(lambda: load.run("dfa-moe", data, sizes.tasks, **values))
     upstream = [other.test[number] for number in Features.load(load.layout.zero_shot(other.name)).ids]
     prompts = [f"a photo of a {name}." for name in other.classes]
 
-    method = load_method(last := load.layout.checkpoint(sizes.tasks), load.backbone())
+    method: Any = load_method(last := load.layout.checkpoint(sizes.tasks), load.backbone())
     learned = {name: tensor for name, tensor in load_file(last / STATE_FILE).items() if not name.startswith("queue")}
     parts = Plan.load(evaluate_file(load.layout.plan, sizes.tasks)).tasks
     reader = Reader(load.layout, load.layout.zero_shot, device())

@@ -18,15 +18,16 @@ from safetensors.torch import save_file
 from keepsight.backbones.backbone import Backbone
 from keepsight.backbones.fetch import save_backbone
 from keepsight.backbones.folder import CONFIG_FILE, WEIGHTS_FILE
+from keepsight.backbones.loading import keeping_models
 from keepsight.backbones.names import Source
-from keepsight.benchmarking.in_process import Pipeline
 from keepsight.data.ingest import Choices, ingest
 from keepsight.data.sharding import write_shards
 from keepsight.data.sources import detection
 from keepsight.data.store import read_samples
 from keepsight.layout import Layout
 from keepsight.params import Params, chain
-from keepsight.project.template import HOME
+from keepsight.pipeline import runner
+from keepsight.pipeline.release import HOME
 
 TEMPLATES = tuple(template("{}") for template in SIMPLE_IMAGENET_TEMPLATES)
 GFLOP_AN_IMAGE = 35.1
@@ -87,9 +88,14 @@ class Workload:
 
         return Dataset(name, names, files("train") if shots else [], files("test"))
 
-    def pipeline(self, method: str, learned: Dataset, tasks: int, **values: Any) -> Pipeline:
+    def run(self, method: str, learned: Dataset, tasks: int, **values: Any) -> None:
+        """From the shards to the summary, as `keepsight run` would without its cache."""
         chosen = {"method": method, "downstream": learned.name, "tasks": chain(tasks), "precision": self.precision}
-        return Pipeline(self.layout, Params.model_validate(chosen | values))
+        for earlier in (self.layout.checkpoint(0).parent, self.layout.evaluation(0).parent, self.layout.results):
+            shutil.rmtree(earlier, ignore_errors=True)
+        with keeping_models():
+            params = Params.model_validate(chosen | values)
+            runner.call(self.layout, params, skip=["code", "backbone", "shard", "report"])
 
     def _photo(self, path: Path) -> None:
         """Smooth shapes under fine noise, which gives a JPEG file of a usual size."""

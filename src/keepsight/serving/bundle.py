@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from keepsight.artifacts.details import Details
 from keepsight.backbones.folder import BackboneInfo
 from keepsight.data.features import Features
 from keepsight.errors import KeepsightError
@@ -12,7 +13,6 @@ from keepsight.layout import Layout
 from keepsight.learning.checkpoint import Checkpoint
 from keepsight.params import Scenario
 from keepsight.scenarios.plan_files import Plan, evaluate_file
-from keepsight.scenarios.results import DETAILS
 from keepsight.storage import Array, Format, read_arrays, write_arrays
 
 EXPORT = Format("keepsight-export", 1)
@@ -41,25 +41,23 @@ class Bundle:
     @classmethod
     def of_project(cls, layout: Layout) -> "Bundle":
         """The model of the last finished run, whatever params.yaml says by now."""
-        unfinished = KeepsightError("This project has no finished run. Finish one with `dvc repro`, or `dvc pull` it.")
+        unfinished = KeepsightError(
+            "This project has no finished run. Finish one with `keepsight run`, or `dvc pull` it."
+        )
         if not (layout.results / "details.json").is_file():
             raise unfinished
-        stamp = DETAILS.read(layout.results / "details.json")["stamp"]
-        last = len(stamp["tasks"])
+        stamp = Details.load(layout.results).stamp
+        last = len(stamp.tasks)
         try:
             checkpoint, plan = Checkpoint.load(layout.checkpoint(last)), Plan.load(evaluate_file(layout.plan, last))
             found = checkpoint.config, checkpoint.code, BackboneInfo.load(layout.backbone).weights
             texts = [Features.load(layout.zero_shot(part.dataset)).texts[part.labels] for part in plan.tasks]
         except FileNotFoundError as error:
             raise unfinished from error
-        if (
-            found != (stamp["config"], stamp["code"], stamp["weights"])
-            or [p.names for p in plan.tasks] != stamp["tasks"]
-        ):
+        if found != (stamp.config, stamp.code, stamp.weights) or [p.names for p in plan.tasks] != stamp.tasks:
             raise unfinished
-        templates = [stamp["datasets"][part.dataset]["templates"] for part in plan.tasks]
-        scenario = stamp.get("scenario", "class_incremental")
-        about = About(scenario, stamp["image_size"], stamp["precision"], stamp["tasks"], templates)
+        templates = [stamp.datasets[part.dataset].templates for part in plan.tasks]
+        about = About(stamp.scenario, stamp.image_size, stamp.precision, stamp.tasks, templates)
         return cls(about, np.concatenate(texts), layout.backbone, layout.checkpoint(last), layout.root / "src")
 
     @classmethod

@@ -1,9 +1,10 @@
 """A trained model that answers about image files. `keepsight.load` gives one."""
 
 import os
-import sys
 import tempfile
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,24 +19,31 @@ from keepsight.data.naming import duplicates
 from keepsight.data.sources.listing import Spool
 from keepsight.errors import KeepsightError, brief
 from keepsight.learning.checkpoint import Checkpoint
-from keepsight.learning.inputs import Classes, Images, fill
+from keepsight.learning.inputs import Classes, Images, Query, fill
 from keepsight.learning.lifecycle import load_method
-from keepsight.scenarios import step
-from keepsight.scenarios.traits import TRAITS
+from keepsight.learning.method import Learner, Method
+from keepsight.learning.own_code import OwnCode
+from keepsight.scaling.memory import UNLIMITED
+from keepsight.scenarios.choice import scenario_named
 from keepsight.serving import code, files
 from keepsight.serving.bundle import Bundle
 
 
+def load(folder: str | os.PathLike[str], trust_code: bool = False) -> "Model":
+    """The model that `keepsight export` wrote. `trust_code` allows a method of the exporter's own to run."""
+    return Model(Bundle.of_export(Path(folder).expanduser()), trust_code)
+
+
 class Model:
     def __init__(self, bundle: Bundle, trust_code: bool) -> None:
-        if foreign := code.foreign_statements(Checkpoint.load(bundle.checkpoint)):
-            if not trust_code:
-                raise KeepsightError(
-                    f"This model's method is not part of Keepsight ({brief(foreign)}), so loading it runs the "
-                    f"Python in {bundle.code}. If you trust that, say --trust-code, or trust_code=True."
-                )
-            sys.path.append(str(bundle.code.absolute()))
-        self._bundle = bundle
+        checkpoint = Checkpoint.load(bundle.checkpoint)
+        foreign, self._ids = code.foreign_statements(checkpoint), tuple(checkpoint.class_ids)
+        if foreign and not trust_code:
+            raise KeepsightError(
+                f"This model's method is not part of Keepsight ({brief(foreign)}), so loading it runs the "
+                f"Python in {bundle.code}. If you trust that, say --trust-code, or trust_code=True."
+            )
+        self._bundle, self._own_code = bundle, OwnCode(bundle.code.absolute()) if foreign else None
 
     @property
     def classes(self) -> list[str]:
@@ -47,10 +55,10 @@ class Model:
         self, images: files.Source | Iterable[files.Source], classes: Sequence[str] | None = None, question: str = ""
     ) -> list[dict[str, Any]]:
         """For each image its `path`, and its `label`, `labels` or `text`. See docs/using.md."""
-        writes = TRAITS[self._bundle.about.scenario].generates
-        if writes and classes is not None:
+        scenario = scenario_named(self._bundle.about.scenario)
+        if scenario.generates and classes is not None:
             raise KeepsightError("This model writes text, so ask it a question.")
-        if question and not writes:
+        if question and not scenario.generates:
             raise KeepsightError("This model takes classes, not a question.")
         if classes is not None and (isinstance(classes, str) or not classes or duplicates(classes)):
             raise KeepsightError("Give the classes as a list of one or more different names.")
@@ -59,13 +67,14 @@ class Model:
             return []
         with tempfile.TemporaryDirectory() as folder:
             blobs = files.spooled(found, Spool(Path(folder) / "images"))
-            asked = (blobs, question.strip()) if writes else (_Unencoded(blobs, self._untouched), self._asked(classes))
-            answers = step(self._bundle.about.scenario, "predict").answer(self._method, *asked)
+            query = Query(_Unencoded(blobs, self._untouched), lambda: self._asked(classes), question.strip())
+            with self._own_code.active() if self._own_code else nullcontext():
+                answers = scenario.answer(self._method, query)
         paths = [str(image) if isinstance(image, Path) else None for image in found]
         return [{"path": path, **answer} for path, answer in zip(paths, answers, strict=True)]
 
     @cached_property
-    def _method(self) -> Any:
+    def _method(self) -> Learner[Any]:
         return load_method(self._bundle.checkpoint, self._backbone())
 
     @cached_property
@@ -75,17 +84,17 @@ class Model:
 
     def _backbone(self) -> Backbone:
         about = self._bundle.about
-        backbone: Backbone = step(about.scenario, "model").load(
-            self._bundle.backbone, about.image_size, about.precision
+        return scenario_named(about.scenario).backbone(
+            self._bundle.backbone, about.image_size, about.precision, UNLIMITED
         )
-        return backbone
 
     def _asked(self, names: Sequence[str] | None) -> Classes:
         """Learned names as the pipeline words them, and other names as it words an upstream set."""
         about, untouched = self._bundle.about, self._untouched
+        assert isinstance(self._method, Method)
         prompts = [one for task in zip(about.templates, about.tasks, strict=True) for one in fill(*task)]
         texts = torch.tensor(self._bundle.texts, device=untouched.device)
-        learned = Classes(tuple(self.classes), tuple(prompts), texts).worded(self._method.prompt_template)
+        learned = Classes(tuple(self.classes), tuple(prompts), texts, self._ids).worded(self._method.prompt_template)
         if names is None:
             return learned
         places = {name.casefold(): place for place, name in enumerate(learned.names)}
@@ -97,7 +106,7 @@ class Model:
             worded = fill(about.templates[0], new)
             learned = Classes.join([learned, Classes(tuple(new), worded, untouched.encode_classes(worded))])
         chosen = [places[name.casefold()] for name in names]
-        return Classes(tuple(names), tuple(learned.prompts[place] for place in chosen), learned.frozen[chosen])
+        return replace(Classes.join([learned[place : place + 1] for place in chosen]), names=tuple(names))
 
 
 class _Unencoded(Images):

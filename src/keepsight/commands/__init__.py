@@ -1,0 +1,1 @@
+"""One module for each command, and in project/ what they share."""

@@ -1,0 +1,150 @@
+"""`keepsight run` and `keepsight.run`: the whole pipeline in one process, in a project or without one."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from keepsight.artifacts.details import Details, Summary
+from keepsight.errors import KeepsightError
+from keepsight.layout import Layout
+from keepsight.pipeline import release, runner
+from keepsight.project import pinned, standalone
+from keepsight.project.choice import choice_of
+from keepsight.project.tools import dvc_repro, find_project, is_project, with_own_copy
+from keepsight.serving import exporting
+from keepsight.storage import read_json
+
+if TYPE_CHECKING:
+    from keepsight.serving.model import Model
+
+Place = str | os.PathLike[str]
+DEFAULT_OUT = "keepsight-run"
+
+
+class Run:
+    """A finished run. It keeps its own results and model, whatever runs in the same folder later."""
+
+    def __init__(self, layout: Layout, until: str) -> None:
+        self.folder = layout.root
+        self._lack: KeepsightError | None = KeepsightError(
+            f"This run stopped after `{until}`, and so has no such result."
+        )
+        self._results: tuple[Summary, Details] | None = None
+        if until in ("metrics", "report"):
+            self._results = read_json(layout.results / "summary.json"), Details.load(layout.results)
+        if until == "report":
+            self._scratch = tempfile.TemporaryDirectory(
+                dir=layout.scratch(), prefix="model-", ignore_cleanup_errors=True
+            )
+            try:
+                exporting.export(layout, Path(self._scratch.name) / "model", _link)
+                self._lack = None
+            except KeepsightError as error:
+                self._lack = error
+
+    @property
+    def summary(self) -> Summary:
+        """The content of results/summary.json."""
+        return self._finished()[0]
+
+    @property
+    def details(self) -> Details:
+        return self._finished()[1]
+
+    @cached_property
+    def model(self) -> "Model":
+        from keepsight.serving.model import load  # imports torch
+
+        return load(self._exported(), trust_code=True)
+
+    def export(self, folder: Place) -> None:
+        """Write the model as `keepsight export` does."""
+        exporting.copy(self._exported(), Path(folder).expanduser())
+
+    def _finished(self) -> tuple[Summary, Details]:
+        if self._results is None:
+            raise KeepsightError(self._lack)
+        return self._results
+
+    def _exported(self) -> Path:
+        if self._lack:
+            raise self._lack
+        return Path(self._scratch.name) / "model"
+
+
+def run(project: Place | None = None, *, out: Place | None = None, until: str = "report", **choices: Any) -> Run:
+    """Run the stages that are out of date. `choices` are the options of `keepsight use`. See docs/python.md.
+
+    In a `project`, the choices are written into its params.yaml. With `out`, there is no project: a dataset may be
+    given by its path, and all files go into that folder. With neither, it takes the project of the working directory
+    if there is one and no path is given, and otherwise writes into ./keepsight-run.
+    """
+    if project is not None and out is not None:
+        raise KeepsightError("Give either a project or `out`. A project keeps its results in its own folder.")
+    if project is None and out is None and not standalone.names_a_path(choices):
+        with suppress(KeepsightError):
+            project = find_project().root
+    if project is None:
+        layout = Layout(Path(out or DEFAULT_OUT).expanduser().absolute())
+        with standalone.claimed(layout):
+            standalone.prepare(layout, choices)
+            runner.reproduce(layout, until)
+            return Run(layout, until)
+    layout = Layout(Path(project).expanduser().absolute())
+    if not is_project(layout.root):
+        raise KeepsightError(
+            f"{project} is not a Keepsight project. To learn it as a dataset, say downstream='{project}'."
+        )
+    if standalone.names_a_path(choices):
+        raise KeepsightError("In a project, store a dataset first with `keepsight add NAME PATH`, and give its name.")
+    in_project(layout, until, choices)
+    return Run(layout, until)
+
+
+def in_project(layout: Layout, until: str | None = None, choices: Mapping[str, Any] | None = None) -> None:
+    """By default all stages run, also any that the user has added."""
+    apart, until = release.has_another_copy(layout.root), None if until == "report" else until
+    if apart and (layout.root / release.PIN_FILE).is_file():
+        _by_own_copy(layout, json.dumps([until, choices], default=str))
+        return
+    pinned.put_in_place(layout)
+    if choices:
+        from keepsight.project import using  # imports torch
+
+        using.use(layout, choice_of(choices))
+    if apart:
+        print(
+            "This project holds an earlier release, so DVC runs it. `keepsight refresh` speeds it up.", file=sys.stderr
+        )
+        dvc_repro(layout.root, *filter(None, [until]))
+    else:
+        runner.reproduce(layout, until)
+
+
+def _by_own_copy(layout: Layout, request: str) -> None:
+    command = [sys.executable, "-m", __name__, request]
+    if subprocess.run(command, cwd=layout.root, env=with_own_copy(layout.root), check=False).returncode:
+        raise KeepsightError("The project's own copy of Keepsight stopped, as it says above.")
+
+
+def _link(original: Path, copy: Path) -> None:
+    """A stage never writes into a file that exists, so a hard link keeps its content at no cost."""
+    try:
+        copy.hardlink_to(original.resolve())
+    except OSError:  # a file system without them
+        shutil.copyfile(original, copy)
+
+
+if __name__ == "__main__":
+    from keepsight.errors import exit_on_error
+
+    with exit_on_error():
+        in_project(find_project(), *json.loads(sys.argv[1]))

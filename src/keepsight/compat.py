@@ -1,0 +1,83 @@
+"""The import paths of earlier releases. The import hook, the import walk and `keepsight refresh` share these tables."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+# Within keepsight, old module: new module. Both names give the very same module, so gin registers a class once.
+MOVED: dict[str, str] = {}
+
+# Modules whose code went into others. They offer whatever those offer, and no edit of them can be merged.
+DISSOLVED: dict[str, tuple[str, ...]] = {
+    "backbones.attention": ("methods.arcl.attention",),
+    "backbones.prompts": ("methods.multi_label.prompts",),
+    "backbones.remembering": ("backbones.backbone",),
+    "benchmarking.in_process": ("pipeline.runner",),
+    "project.fingerprints": ("pipeline.digests", "pipeline.imports"),
+    "scenarios.class_incremental.encode": ("scenarios.encoding",),
+    "scenarios.class_incremental.model": ("scenarios.class_incremental.scenario",),
+    "scenarios.generation.model": ("scenarios.generation.scenario",),
+    "scenarios.multi_label.encode": ("scenarios.encoding",),
+    "scenarios.multi_label.model": ("scenarios.multi_label.scenario",),
+    "scenarios.traits": ("scenarios.choice",),
+}
+
+_PREFIX = "keepsight."
+_SCRIPTS = {"stages.running": "keepsight.pipeline.script"}  # which users' own stages import
+
+
+def moved(name: str) -> str | None:
+    """The present name of a module that moved whole."""
+    new = MOVED.get(name.removeprefix(_PREFIX)) if name.startswith(_PREFIX) else None
+    return _PREFIX + new if new else _SCRIPTS.get(name)
+
+
+def successors(name: str) -> list[str]:
+    """The modules that now hold an old module's code. Empty for any other name."""
+    if new := moved(name):
+        return [new]
+    return [_PREFIX + one for one in DISSOLVED.get(name.removeprefix(_PREFIX), ())] if name.startswith(_PREFIX) else []
+
+
+def install() -> None:
+    sys.meta_path.insert(0, _OldNames())
+
+
+class _OldNames(MetaPathFinder, Loader):
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if successors(name):
+            return ModuleSpec(name, self)
+        if not name.startswith(_PREFIX):
+            return None
+        inside, folder = f"{name.removeprefix(_PREFIX)}.", Path(__file__).parents[1].joinpath(*name.split("."))
+        if any(old.startswith(inside) for old in (*MOVED, *DISSOLVED)) and not (folder / "__init__.py").is_file():
+            package = ModuleSpec(name, self, is_package=True)  # all of its modules have left
+            package.submodule_search_locations = [str(folder)]  # but a user may have added one
+            return package
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        if new := moved(module.__name__):
+            sys.modules[module.__name__] = import_module(new)
+            return
+        heirs = [import_module(name) for name in successors(module.__name__)]
+
+        def inherited(name: str) -> Any:
+            for heir in heirs:
+                if name in vars(heir):
+                    return vars(heir)[name]
+            raise AttributeError(f"module '{module.__name__}' has no attribute '{name}'")
+
+        vars(module)["__getattr__"] = inherited
+
+    def get_code(self, name: str) -> CodeType | None:
+        """For `python -m`."""
+        spec: Any = find_spec(successors(name)[0])
+        code: CodeType | None = spec.loader.get_code(spec.name)
+        return code

@@ -1,0 +1,60 @@
+"""Digests of the code that a stage or a method runs. DVC reruns a stage when they change."""
+
+import sys
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+
+from keepsight.errors import KeepsightError, brief
+from keepsight.layout import Layout
+from keepsight.learning.checkpoint import Checkpoint
+from keepsight.pipeline.imports import Walk
+from keepsight.pipeline.release import PACKAGE
+from keepsight.storage import Format, digest
+
+CODE = Format("keepsight-code", 1)
+
+
+def walk_of(root: Path) -> Walk:
+    return Walk([root / "src"], [PACKAGE, root / "stages"])
+
+
+def write(layout: Layout, scenario: str) -> None:
+    """One file for each script in stages/. A method's code is not in them: its checkpoints carry those digests."""
+    for script in (layout.root / "stages").glob("[!_]*.py"):
+        reached = walk_of(layout.root).reached([f"stages.{script.stem}"], scenario)
+        CODE.write(layout.code / f"{script.stem}.json", {"modules": _digests(reached)})
+
+
+def of_method(root: Path, imports: Iterable[str]) -> dict[str, str]:
+    """By module, for all that a gin file's imports reach."""
+    return _digests(walk_of(root).reached(imports))
+
+
+def require_covered(layout: Layout, stage: str, loaded: Collection[str], runs_method: bool) -> None:
+    """Fail if one of the `loaded` modules is the library's or the user's, and an edit to it would go unnoticed."""
+    covered = set(CODE.read(layout.code / f"{stage}.json")["modules"])
+    if runs_method:
+        covered |= set(Checkpoint.load(layout.checkpoint(0)).code)
+    walk, root = walk_of(layout.root), layout.root.resolve()
+    known = {path.resolve() for name in covered if "/" not in name and (path := walk.file_of(name))}
+    files = {Path(file) for name in loaded if (file := getattr(sys.modules[name], "__dict__", {}).get("__file__"))}
+    own = {path.resolve() for path in files if path.is_relative_to(PACKAGE) or _is_the_users(path, root)}
+    if strays := sorted(own - known):
+        raise KeepsightError(
+            f"The {stage} stage loaded {brief(strays, 3)}, and no import statement leads there, so an edit would not "
+            "rerun it. Keep your modules in src/, and import them with a plain `import`."
+        )
+
+
+def _is_the_users(path: Path, root: Path) -> bool:
+    """A virtual environment may lie in the project."""
+    return path.is_absolute() and path.is_relative_to(root) and not path.is_relative_to(sys.prefix)
+
+
+def _digests(modules: Mapping[str, Path]) -> dict[str, str]:
+    """A package's page templates count as part of it."""
+    found = {name: digest(path) for name, path in modules.items()}
+    for name, path in modules.items():
+        if path.stem == "__init__" and path.is_relative_to(PACKAGE):
+            found |= {f"{name}/{page.name}": digest(page) for page in sorted(path.parent.glob("*.html"))}
+    return found

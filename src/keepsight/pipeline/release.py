@@ -1,0 +1,59 @@
+"""The running copy of Keepsight: where its files are, and the pin that ties a project to it."""
+
+from pathlib import Path
+
+import keepsight
+from keepsight.errors import KeepsightError, brief
+from keepsight.layout import Layout
+from keepsight.storage import Format, digest
+
+PACKAGE = Path(keepsight.__file__).parent
+HOME = PACKAGE / "_template" if (PACKAGE / "_template").is_dir() else PACKAGE.parents[1]  # a wheel, or a clone
+PIN = Format("keepsight-pin", 1)
+PIN_FILE = "pipeline/keepsight.lock"
+
+
+def modules() -> dict[str, Path]:
+    """All of the library's code by module name, and its page templates as PACKAGE/FILE."""
+    found = {}
+    for path in sorted([*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.html")]):
+        parts = path.relative_to(PACKAGE.parent).parts
+        if parts[1] != "_template":
+            package = ".".join(parts[:-1])
+            name = f"{package}/{path.name}" if path.suffix == ".html" else f"{package}.{path.stem}"
+            found[name.removesuffix(".__init__")] = path
+    return found
+
+
+def pin(vendored: bool = False) -> bytes:
+    """The content of PIN_FILE. A project with its own copy of the library needs no digests: DVC hashes that copy."""
+    digests = {} if vendored else {name: digest(path) for name, path in modules().items()}
+    return PIN.content({"release": keepsight.__version__, "modules": digests})
+
+
+def own_copy(root: Path) -> Path | None:
+    """The project's copy of the library, if it has one."""
+    return root / "src/keepsight" if (root / "src/keepsight/__init__.py").is_file() else None
+
+
+def has_another_copy(root: Path) -> bool:
+    return (copy := own_copy(root)) is not None and not copy.samefile(PACKAGE)
+
+
+def require_pinned(layout: Layout) -> None:
+    """An upgrade must change no result unasked."""
+    if own_copy(layout.root):
+        return
+    if not (layout.root / PIN_FILE).is_file():
+        raise KeepsightError(f"This project has no {PIN_FILE}. Restore it from Git, or run `keepsight refresh`.")
+    pinned, installed = PIN.read(layout.root / PIN_FILE), {name: digest(path) for name, path in modules().items()}
+    if changed := sorted({name for name, _ in pinned["modules"].items() ^ installed.items()}):
+        raise KeepsightError(
+            f"This project is pinned to Keepsight {pinned['release']}, and the installed {keepsight.__version__} has "
+            f"other code ({brief(changed, 3)}). Install the pinned one, or move on with `keepsight refresh`."
+        )
+
+
+def starter_data(root: Path) -> Path:
+    """The project's own copy, or else the release's."""
+    return next((one for one in [root / "starter/data"] if one.is_dir()), HOME / "starter/data")

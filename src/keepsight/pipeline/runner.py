@@ -1,0 +1,89 @@
+"""Run a pipeline's stages in this process, so that torch and the backbone load once."""
+
+import contextlib
+import gc
+import runpy
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from importlib import import_module
+from pathlib import Path
+
+import keepsight
+from keepsight.backbones.loading import keeping_models
+from keepsight.errors import KeepsightError, brief
+from keepsight.layout import Layout
+from keepsight.learning.own_code import OwnCode
+from keepsight.params import Params, load
+from keepsight.pipeline import graph, release, script
+
+
+def reproduce(layout: Layout, until: str | None = None) -> list[str]:
+    """Bring the outputs up to date, or those that the stage `until` needs. Returns the stages that ran: 'train 2'."""
+    layout, ran = Layout(layout.root.absolute()), []
+    release.require_pinned(layout)
+    _require_unedited_library()
+    load(layout.params)  # its messages are plainer than DVC's
+
+    def execute(name: str, arguments: Sequence[str], progress: str) -> None:
+        ran.append(" ".join([name, *arguments[:1]]))
+        print(f"[{progress}] {ran[-1]}", file=sys.stderr, flush=True)
+        _run_script(layout.root, name, arguments)
+
+    with contextlib.chdir(layout.root), keeping_models():
+        if layout.has_dvc:
+            from keepsight.pipeline import with_dvc
+
+            with_dvc.reproduce(layout, until, execute)
+        else:
+            from keepsight.pipeline import without_dvc
+
+            without_dvc.reproduce(layout, until, execute)
+    return ran
+
+
+def call(layout: Layout, params: Params, *names: str, only: object = None, skip: Sequence[str] = ()) -> None:
+    """For tests and benchmarks: call stages in the graph's order, with no cache.
+
+    It calls those with one of the `names`, or else all but those in `skip`. `only` picks one dataset or task.
+    """
+    with contextlib.chdir(layout.root):
+        for stage in graph.expand(release.HOME / graph.FILE, params):
+            name, arguments = graph.script_of(stage.command) or ("", [])
+            if (name in names if names else name not in skip) and (only is None or arguments[:1] == [str(only)]):
+                body = getattr(import_module(f"keepsight.pipeline.stages.{name}"), name)
+                with _freeing():
+                    body(layout, params.only(None if "params.yaml" in stage.deps else stage.params), *arguments)
+
+
+def _run_script(root: Path, name: str, arguments: Sequence[str]) -> None:
+    """As `python -m stages.NAME` would. The user's modules are read anew, so that no stage sees what another left."""
+    with OwnCode(root / "src", root / "stages").active(), _freeing():
+        before, sys.argv = sys.argv, [f"{name}.py", *arguments]
+        token = script.HOSTED.set(frozenset(sys.modules))
+        try:
+            runpy.run_module(f"stages.{name}", run_name="__main__")
+        except SystemExit as end:
+            if end.code:
+                raise KeepsightError(f"The {name} stage failed: {end.code}") from end
+        finally:
+            script.HOSTED.reset(token)
+            sys.argv = before
+
+
+@contextlib.contextmanager
+def _freeing() -> Iterator[None]:
+    """Free a stage's model, as the end of its own process would. Older objects, such as torch's, are not searched."""
+    gc.freeze()
+    try:
+        yield
+        gc.collect()
+    finally:
+        gc.unfreeze()
+
+
+def _require_unedited_library() -> None:
+    """In a notebook, the loaded code can be older than the files whose digests would be recorded."""
+    loaded = {name: path for name, path in release.modules().items() if name in sys.modules}
+    if edited := [name for name, path in loaded.items() if keepsight._IMPORTED < path.stat().st_mtime <= time.time()]:
+        raise KeepsightError(f"{brief(edited, 3)} changed after Keepsight was imported. Restart Python.")

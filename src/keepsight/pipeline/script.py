@@ -1,0 +1,52 @@
+"""What every stage script does around its work, whether DVC started it or `keepsight run` did."""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from contextvars import ContextVar
+from pathlib import Path
+
+from keepsight.errors import exit_on_error
+from keepsight.layout import Layout
+from keepsight.params import Params, load
+from keepsight.pipeline import digests, graph, release
+from keepsight.scaling.roles import is_launched
+
+# While `keepsight run` hosts a stage: the modules that were loaded before that stage began.
+HOSTED: ContextVar[frozenset[str] | None] = ContextVar("hosted", default=None)
+
+
+def run(stage: Callable[..., None], splits: bool = False) -> None:
+    """Call `stage(layout, params, *arguments)`. If it `splits`, do so in as many processes as the params say."""
+    layout, started, arguments = Layout(Path()), time.perf_counter(), sys.argv[1:]
+    name = Path(sys.argv[0]).stem
+    with exit_on_error() if HOSTED.get() is None else nullcontext():
+        release.require_pinned(layout)
+        params = load(layout.params)
+        if splits and params.processes > 1:
+            from keepsight.scaling import launching  # imports torch
+
+            if is_launched():
+                launching.join(json.dumps([name, arguments, params.model_dump()]))
+                return _call(stage, name, layout, params, arguments)
+            launching.launch(f"stages.{name}", arguments, params.processes, layout.accelerate_config)
+        else:
+            _call(stage, name, layout, params, arguments)
+        # Timings stay out of the outputs, which must not differ from run to run.
+        log = layout.root / "logs" / "timings.jsonl"
+        log.parent.mkdir(exist_ok=True)
+        entry = {"stage": name, "arguments": arguments, "seconds": round(time.perf_counter() - started, 2)}
+        with log.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(entry) + "\n")
+    return None
+
+
+def _call(stage: Callable[..., None], name: str, layout: Layout, params: Params, arguments: list[str]) -> None:
+    """The stage can read only the params that dvc.yaml lists, and may load only code that has a digest."""
+    declared = graph.declared(layout.root / graph.FILE, " ".join([f"python -m stages.{name}", *arguments]))
+    stage(layout, params.only(declared.params) if declared else params, *arguments)
+    if declared and f"work/code/{name}.json" in declared.deps:
+        runs_method = name == "method" or any(dep.startswith("work/checkpoints") for dep in declared.deps)
+        digests.require_covered(layout, name, sys.modules.keys() - (HOSTED.get() or ()), runs_method)

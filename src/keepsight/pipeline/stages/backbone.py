@@ -1,0 +1,10 @@
+"""Fetch the pretrained model, and save it as a folder that loads offline."""
+
+from keepsight.backbones.fetch import save_backbone
+from keepsight.backbones.names import resolve
+from keepsight.layout import Layout
+from keepsight.params import Params
+
+
+def backbone(layout: Layout, params: Params) -> None:
+    save_backbone(params.backbone, resolve(params.backbone, layout.pipeline / "backbones.yaml"), layout.backbone)

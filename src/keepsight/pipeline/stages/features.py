@@ -1,0 +1,15 @@
+"""Choose one dataset's training images, and encode them with the frozen model."""
+
+from keepsight.data.sampling import training_images
+from keepsight.data.shards import Shards
+from keepsight.layout import Layout
+from keepsight.params import Params
+from keepsight.scenarios.choice import scenario_named
+
+
+def features(layout: Layout, params: Params, dataset: str) -> None:
+    shards = Shards(layout.shards(dataset))
+    chosen = training_images(shards, params.shots, params.scored_on, params.sample_seed)
+    scenario = scenario_named(params.scenario)
+    backbone = scenario.backbone(layout.backbone, params.image_size, params.precision, params.memory)
+    scenario.encode(backbone, shards, chosen, layout.features(dataset))

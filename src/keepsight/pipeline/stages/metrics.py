@@ -1,0 +1,23 @@
+"""Work out the scenario's scores, forgetting and SCR."""
+
+from keepsight.data.catalogue import Catalogue
+from keepsight.layout import Layout
+from keepsight.params import Params
+from keepsight.scenarios import results
+from keepsight.scenarios.choice import scenario_named
+
+
+def metrics(layout: Layout, params: Params) -> None:
+    stamped = {
+        "scenario": params.scenario,
+        "image_size": params.image_size,
+        "precision": params.precision,
+        "shots": params.shots,
+        "test_shots": params.test_shots,
+        "upstream_budget": params.upstream_budget,
+        "sample_seed": params.sample_seed,
+        "scored_on": params.scored_on,
+        "seed": params.seed,
+    }
+    left_out = Catalogue(layout.pipeline).pool(params.pool, without=params.datasets)
+    results.write(layout, scenario_named(params.scenario).measure, len(params.tasks), stamped, left_out)

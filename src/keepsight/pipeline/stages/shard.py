@@ -1,0 +1,9 @@
+"""Write one dataset as WebDataset tars."""
+
+from keepsight.data.sharding import write_shards
+from keepsight.layout import Layout
+from keepsight.params import Params
+
+
+def shard(layout: Layout, params: Params, dataset: str) -> None:
+    write_shards(layout.data / dataset, layout.shards(dataset))

@@ -1,0 +1,15 @@
+"""Teach the method one task."""
+
+from keepsight.layout import Layout
+from keepsight.learning.lifecycle import learn_task, start_task
+from keepsight.params import Params
+from keepsight.scenarios.choice import scenario_named
+from keepsight.scenarios.plan_files import Plan, train_file
+
+
+def train(layout: Layout, params: Params, task: str) -> None:
+    scenario = scenario_named(params.scenario)
+    backbone = scenario.backbone(layout.backbone, params.image_size, params.precision, params.memory)
+    plan = Plan.load(train_file(layout.plan, int(task)))
+    method = start_task(layout, backbone, plan, params.seed)
+    learn_task(method, scenario.task(layout, plan, method), layout, plan)
