@@ -14,6 +14,7 @@ from keepsight.data.store import TEXT_KINDS, Card, Kind, stored_names
 from keepsight.errors import KeepsightError, brief, unknown
 from keepsight.layout import Layout
 from keepsight.params import checked_name
+from keepsight.pipeline import release
 from keepsight.project import pinned
 
 
@@ -37,7 +38,7 @@ def add(layout: Layout, request: Request) -> str:
         checked_name(name)
     except ValueError as error:
         raise KeepsightError(f"'{name}' will not do: {error}.") from error
-    starter = layout.root / "starter" / "data" / name
+    starter = release.starter_data(layout.root) / name
     if request.path is None and known is None and not starter.is_dir():
         raise KeepsightError(f"{unknown('dataset', name, catalogue.datasets)} For your own data, give its PATH.")
     if request.test_only and request.choices.resplit:
@@ -47,10 +48,7 @@ def add(layout: Layout, request: Request) -> str:
     pinned.put_in_place(layout)
     _check_free(layout, name, request.replace)
 
-    # On the disk of data/, so that moving the result in is one rename.
-    staging = layout.root / ".dvc" / "tmp"
-    staging.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=staging) as folder:
+    with tempfile.TemporaryDirectory(dir=layout.scratch()) as folder:
         scratch = Path(folder)
         if request.path is None and known is None:  # one that a refresh brought
             findings = ingest.Findings(Card.load(shutil.copytree(starter, scratch / "new")), [])

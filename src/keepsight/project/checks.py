@@ -1,23 +1,16 @@
 """Check params against the project's data and catalogues, without loading a model."""
 
 from collections.abc import Mapping
-from typing import TypedDict
 
+from keepsight.artifacts.facts import Facts
 from keepsight.backbones.names import DEFAULT, SMALL_CAPTIONER, resolve
 from keepsight.data.catalogue import Catalogue
 from keepsight.data.store import Card, stored_names
 from keepsight.errors import KeepsightError, brief, unknown
 from keepsight.layout import Layout
 from keepsight.params import Params
-from keepsight.scenarios import step
-from keepsight.scenarios.traits import TRAITS, scenario_for
-
-
-class Facts(TypedDict):
-    """What a method's settings are checked against."""
-
-    classes: list[str]
-    has_text: bool
+from keepsight.pipeline import release
+from keepsight.scenarios.choice import scenario_for, scenario_named
 
 
 def missing_datasets(layout: Layout, params: Params) -> dict[str, str]:
@@ -31,7 +24,7 @@ def missing_datasets(layout: Layout, params: Params) -> dict[str, str]:
             raise KeepsightError(
                 f"data/{name} was not made by Keepsight. Move it out, and run `keepsight add {name} PATH`."
             )
-        if name in stored_names(layout.root / "starter" / "data"):
+        if name in stored_names(release.starter_data(layout.root)):
             missing[name] = f"run `keepsight add {name}`"
             continue
         if (entry := known.find(name)) and entry.name != name:
@@ -54,13 +47,12 @@ def require_datasets(layout: Layout, params: Params) -> None:
 def check_params(layout: Layout, params: Params) -> Facts:
     """The plan is checked once the datasets that it splits are there."""
     source = resolve(params.backbone, layout.pipeline / "backbones.yaml")
-    if source.generates != (generates := TRAITS[params.scenario].generates):
+    scenario = scenario_named(params.scenario)
+    if source.generates != (generates := scenario.generates):
         raise KeepsightError(
             f"{params.backbone} {'cannot write text' if generates else 'only writes text'}, so it does not serve the "
             f"{params.scenario} scenario. Try `keepsight use --backbone {SMALL_CAPTIONER if generates else DEFAULT}`."
         )
-    if generates:
-        step(params.scenario, "scoring").read_tokenizer(layout.pipeline)  # now, and not after the last task
     if source.patch_size and params.image_size and params.image_size % source.patch_size:
         raise KeepsightError(
             f"`image_size` must be a multiple of {source.patch_size}, the patch size of {params.backbone}."
@@ -70,19 +62,19 @@ def check_params(layout: Layout, params: Params) -> Facts:
     present = stored_names(layout.data)
     cards = {name: Card.load(layout.data / name) for name in params.datasets if name in present}
     _check_kinds(params, cards)
-    tasks = step(params.scenario, "plan").check(params, cards) if cards.keys() >= set(params.learned) else []
-    return {"classes": sorted(name for names in tasks for name in names), "has_text": source.has_text}
+    tasks = scenario.check(layout, params, cards) if cards.keys() >= set(params.learned) else []
+    return Facts(sorted(name for names in tasks for name in names), source.has_text)
 
 
 def _check_kinds(params: Params, cards: Mapping[str, Card]) -> None:
-    traits = TRAITS[params.scenario]
+    scenario = scenario_named(params.scenario)
     for name, card in cards.items():
-        if name in params.upstream and card.kind not in traits.upstream:
+        if name in params.upstream and card.kind not in scenario.upstream:
             raise KeepsightError(
                 f"{name} holds {card.kind} data, which cannot be upstream in the {params.scenario} scenario. "
                 f"Leave it out: `keepsight use --without {name}`."
             )
-        if name in params.learned and card.kind not in traits.learns:
+        if name in params.learned and card.kind not in scenario.learns:
             raise KeepsightError(
                 f"{name} holds {card.kind} data, which the {params.scenario} scenario cannot learn. "
                 f"`keepsight use --downstream {name}` changes to {scenario_for(card.kind)}."

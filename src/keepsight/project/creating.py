@@ -1,4 +1,4 @@
-"""`keepsight init`: make a Git and DVC project with the layout of a clone."""
+"""`keepsight init`: make a Git and DVC project that holds the user's choices, and pins this release."""
 
 import shutil
 from pathlib import Path
@@ -7,18 +7,20 @@ import keepsight
 from keepsight.backbones.device import native_precision
 from keepsight.errors import KeepsightError
 from keepsight.layout import Layout
+from keepsight.pipeline import release
+from keepsight.pipeline.with_dvc import repository
 from keepsight.project import params_file, pinned, presets, template
-from keepsight.project.tools import dvc, git
+from keepsight.project.tools import git
 
 
-def create(target: Path) -> None:
+def create(target: Path, vendored: bool = False) -> None:
     target = target.absolute()
     existed = target.exists()
     if existed and any(target.iterdir()):
         raise KeepsightError(f"{target} is not empty. Name a new or empty folder.")
     target.mkdir(parents=True, exist_ok=True)
     try:
-        _fill(Layout(target))
+        _fill(Layout(target), vendored)
     except BaseException:
         shutil.rmtree(target)
         if existed:
@@ -26,18 +28,18 @@ def create(target: Path) -> None:
         raise
 
 
-def _fill(layout: Layout) -> None:
-    for name, content in template.installed().items():
+def _fill(layout: Layout, vendored: bool) -> None:
+    for name, content in template.installed(vendored).items():
         (layout.root / name).parent.mkdir(parents=True, exist_ok=True)
         (layout.root / name).write_bytes(content)
     # A clone's params may have been changed since it was made.
     machine = {"precision": native_precision()}
     params_file.update(layout.params, presets.preset_values(layout, "starter") | machine)
-    shutil.copytree(layout.root / "starter" / "data", layout.data)
+    shutil.copytree(release.starter_data(layout.root), layout.data)
 
     git(layout.root, "init", "--quiet")
-    dvc(layout.root, "init", "--quiet")
-    dvc(layout.root, "config", "core.analytics", "false")
+    with repository(layout.root, new=True) as repo, repo.config.edit() as config:
+        config["core"]["analytics"] = False
     pinned.pin(layout)
     git(layout.root, "add", "--all")
     # DVC experiments need a first commit, also where Git has not been told who the user is.

@@ -6,8 +6,9 @@ from keepsight.backbones.device import native_precision
 from keepsight.errors import exit_on_error
 from keepsight.layout import Layout
 from keepsight.params import Params, load
+from keepsight.pipeline import runner
 from keepsight.project import params_file, pinned, presets
-from keepsight.project.tools import dvc, dvc_repro, find_project, git
+from keepsight.project.tools import dvc, find_project, git
 
 
 def main() -> None:
@@ -21,7 +22,7 @@ def main() -> None:
     # Once this backbone has results, here or in a remote, the precision stays.
     if not _has_results(layout, params.backbone):
         fit_precision(layout, params)
-    dvc_repro(layout.root)
+    runner.reproduce(layout)
     print("\n" + (layout.results / "summary.txt").read_text(encoding="utf-8") + "\nThe report: results/report.html")
 
 

@@ -7,32 +7,31 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
-import keepsight
 from keepsight.errors import KeepsightError
+from keepsight.pipeline import release
 from keepsight.project.tools import git
 
-# What a project holds beside src/. pyproject.toml puts the same list into the wheel.
-TEMPLATE = (
-    *(".dvcignore", ".gitattributes", ".gitignore", "LICENSE", "Makefile", "README.md", "constraints.txt"),
-    "benchmarks",
-    *("docs", "dvc.yaml", "gin", "params.yaml", "pipeline", "pyproject.toml", "stages", "starter", "tests"),
-)
+# What a project shares with Keepsight's own repository. pyproject.toml puts the same, and starter/, into the wheel.
+TEMPLATE = (".dvcignore", ".gitattributes", ".gitignore", "dvc.yaml", "gin", "params.yaml", "pipeline", "stages")
 RECORD = ".keepsight-release.zip"
 FIRST_COMMIT = "Start a Keepsight"  # how the message of a project's first commit begins
-PACKAGE = Path(keepsight.__file__).parent
-HOME = PACKAGE / "_template" if (PACKAGE / "_template").is_dir() else PACKAGE.parents[1]  # a wheel, or a clone
+LIBRARY = "src/keepsight/"
 _LEFT_OUT = {"__pycache__", "_template", ".DS_Store"}
 
 Files = Mapping[str, bytes]  # by path within a project
 
 
-def installed() -> Files:
+def installed(vendored: bool = False) -> Files:
+    """With `vendored`, also the library and the starter data, so that the project needs no installed Keepsight."""
+    tops = {name: release.HOME / name for name in TEMPLATE} | {"": release.HOME / "starter/project"}
+    if vendored:
+        tops |= {LIBRARY: release.PACKAGE, "starter": release.HOME / "starter"}
     files = {}
-    for name, top in {"src/keepsight": PACKAGE, **{name: HOME / name for name in TEMPLATE}}.items():
+    for name, top in tops.items():
         for path in sorted([top, *top.rglob("*")]):
             if path.is_file() and not _LEFT_OUT & set(path.relative_to(top).parts):
                 files[Path(name, path.relative_to(top)).as_posix()] = path.read_bytes()
-    return files
+    return files | {release.PIN_FILE: release.pin(vendored)}
 
 
 def comparable(content: bytes) -> bytes:
@@ -61,8 +60,8 @@ def releases(root: Path) -> list[Files]:
         with tempfile.TemporaryDirectory() as scratch:
             git(root, "archive", "--output", str(Path(scratch) / "first.zip"), first[0])
             files = _unzipped(Path(scratch) / "first.zip")
-        ours = ("src/keepsight/", *(f"{name}/" for name in TEMPLATE))
-        found.append({name: comparable(one) for name, one in files.items() if f"{name}/".startswith(ours)})
+        dvcs = (".dvc/", "data.dvc")
+        found.append({name: comparable(one) for name, one in files.items() if not name.startswith(dvcs)})
     return found
 
 

@@ -1,8 +1,6 @@
 """`keepsight use`: check a choice, and write it into `params.yaml`."""
 
-import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,21 +12,12 @@ from keepsight.errors import KeepsightError, brief
 from keepsight.layout import Layout
 from keepsight.learning import lifecycle
 from keepsight.learning.configuration import method_files
-from keepsight.params import LATER_KEYS, Params, chain, read_document, validate
+from keepsight.learning.own_code import OwnCode
+from keepsight.params import LATER_KEYS, SCENARIOS, Params, chain, read_document, validate
+from keepsight.pipeline import release
 from keepsight.project import checks, params_file, pinned, presets
-from keepsight.scenarios.traits import TRAITS, scenario_for
-
-
-@dataclass(frozen=True)
-class Choice:
-    preset: str | None = None
-    values: Mapping[str, Any] = field(default_factory=dict)  # params that are simply set
-    downstream: str | None = None
-    upstream: Sequence[str] | None = None
-    without: Sequence[str] = ()
-    tasks: int | None = None  # of the downstream set; each appended dataset adds one
-    append: Sequence[str] = ()
-    bindings: Sequence[str] = ()
+from keepsight.project.choice import Choice
+from keepsight.scenarios.choice import scenario_for, scenario_named
 
 
 def use(layout: Layout, choice: Choice) -> str:
@@ -51,7 +40,7 @@ def use(layout: Layout, choice: Choice) -> str:
         values |= presets.preset_values(layout, choice.preset)
     limits = [] if choice.preset else presets.starter_limits(layout, values)
     _choose_datasets(values, choice, Catalogue(layout.pipeline), remarks)
-    if values.get("downstream") not in stored_names(layout.root / "starter" / "data"):
+    if values.get("downstream") not in stored_names(release.starter_data(layout.root)):
         _lift(limits, values, choice, remarks)
     _follow_data(layout, values, choice, remarks)
     _follow_scenario(values, choice, catalogue, remarks)
@@ -67,9 +56,9 @@ def use(layout: Layout, choice: Choice) -> str:
 
     params = validate(values)
     missing = checks.missing_datasets(layout, params)
-    sys.path.append(str(layout.root / "src"))  # where the stages find a user's own method
     facts = checks.check_params(layout, params)
-    lifecycle.describe(layout.root, params.scenario, params.method, params.tuning, params.bindings, **facts)
+    with OwnCode(layout.root / "src").active():
+        lifecycle.describe(layout.root, params.scenario, params.method, params.tuning, params.bindings, facts)
     if "backbone" in choice.values:
         from keepsight.backbones.fetch import check_name  # imports open_clip, which takes seconds
 
@@ -78,7 +67,7 @@ def use(layout: Layout, choice: Choice) -> str:
     remarks += [f"{name} is not in data/ yet: {advice}." for name, advice in missing.items()]
     if missing.keys() & set(params.upstream):
         remarks.append("To leave upstream sets out: `keepsight use --without A,B`.")
-    return "\n".join([_describe(params), *remarks, *([] if missing else ["Run it with `dvc repro`."])])
+    return "\n".join([described(params), *remarks, *([] if missing else ["Run it with `keepsight run`."])])
 
 
 def _choose_datasets(values: dict[str, Any], choice: Choice, catalogue: Catalogue, remarks: list[str]) -> None:
@@ -129,12 +118,14 @@ def _follow_data(layout: Layout, values: dict[str, Any], choice: Choice, remarks
         raise KeepsightError(
             f"{choice.preset} is a {values['scenario']} preset, and {values['downstream']} holds {kind} data."
         )
-    traits = TRAITS[scenario]
+    entered = scenario_named(scenario)
     values |= {"scenario": scenario, "bindings": [], "pool": None, "score_after": "every"}
     if values["method"] not in method_files(layout.root / "gin", scenario):
-        values["method"] = traits.method
+        values["method"] = entered.default_method
     if choice.upstream is None:
-        values["upstream"] = [name for name in values["upstream"] if kinds.get(name, "single-label") in traits.upstream]
+        values["upstream"] = [
+            name for name in values["upstream"] if kinds.get(name, "single-label") in entered.upstream
+        ]
     remarks.append(f"Changed to the {scenario} scenario, since {values['downstream']} holds {kind} data.")
 
 
@@ -143,7 +134,7 @@ def _follow_scenario(values: dict[str, Any], choice: Choice, catalogue: Path, re
 
     An image size stays with a new backbone, unless it was the old one's own, or the new one writes text.
     """
-    generates = any(traits.generates for name, traits in TRAITS.items() if name == values["scenario"])
+    generates = values["scenario"] in SCENARIOS and scenario_named(values["scenario"]).generates
     before = values["backbone"]
     if "backbone" not in choice.values and resolve(str(before), catalogue).generates != generates:
         values["backbone"] = SMALL_CAPTIONER if generates else DEFAULT
@@ -165,7 +156,7 @@ def _setting(binding: str) -> str:
     return str(binding).partition("=")[0].strip().rpartition(".")[2]
 
 
-def _describe(params: Params) -> str:
+def described(params: Params) -> str:
     def count(value: int | None) -> str:
         return "all" if value is None else str(value)
 

@@ -1,0 +1,60 @@
+"""What a user asked `keepsight use` or `keepsight.run` for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from keepsight.errors import KeepsightError, unknown
+from keepsight.params import MOST_TASKS, Params
+
+
+@dataclass(frozen=True)
+class Choice:
+    preset: str | None = None
+    values: Mapping[str, Any] = field(default_factory=dict)  # params that are simply set
+    downstream: str | None = None
+    upstream: Sequence[str] | None = None
+    without: Sequence[str] = ()
+    tasks: int | None = None  # of the downstream set; each appended dataset adds one
+    append: Sequence[str] = ()
+    bindings: Sequence[str] = ()
+
+
+_LOWER_CASE = ("method", "scored_on", "score_after", "tuning", "precision")
+_ZERO_FOR_NONE = ("shots", "test_shots", "upstream_budget", "image_size", "micro_batch")
+_OWN_OPTIONS = ("preset", "without", "append", "bind")
+
+
+def choice_of(options: Mapping[str, Any]) -> Choice:
+    """From the options of `keepsight use`, as typed or as Python values. Any other param may be given too."""
+    values = {key: value for key, value in options.items() if value is not None}
+    known = {*_OWN_OPTIONS, *Params.model_fields} - {"appended"}
+    for key in values.keys() - known:
+        raise unknown("option", key, sorted(known))
+    if "tasks" in values and not (isinstance(values["tasks"], int) and 1 <= values["tasks"] <= MOST_TASKS):
+        raise KeepsightError(f"`tasks` must be a number from 1 to {MOST_TASKS}.")
+    values |= {key: str(values[key]).lower() for key in _LOWER_CASE if key in values}
+    values |= {key: values[key] or None for key in _ZERO_FOR_NONE if key in values}
+    if isinstance(order := values.get("order"), str):
+        listed = [int(item) if item.isdecimal() else item for item in _items(order)]
+        values["order"] = listed if "," in order else order.lower()
+    bind = values.pop("bind", None) or values.pop("bindings", ())
+    upstream = values.pop("upstream", None)
+    return Choice(
+        preset=values.pop("preset", None),
+        downstream=values.pop("downstream", None),
+        upstream=None if upstream is None else _items(upstream),
+        without=_items(values.pop("without", ())),
+        tasks=values.pop("tasks", None),
+        append=_items(values.pop("append", ())),
+        bindings=[f"{key} = {one!r}" for key, one in bind.items()] if isinstance(bind, Mapping) else _listed(bind),
+        values=values,
+    )
+
+
+def _listed(given: Any) -> list[str]:
+    return [str(one) for one in given] if isinstance(given, list | tuple) else [str(given)]
+
+
+def _items(given: Any) -> list[str]:
+    return [item.strip() for one in _listed(given) for item in one.split(",") if item.strip()]
