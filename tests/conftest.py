@@ -14,7 +14,6 @@ import pytest
 from hypothesis import settings
 
 import tiny
-import tiny_captioners
 from keepsight.backbones.fetch import save_backbone
 from keepsight.backbones.names import Source
 from keepsight.project.creating import create
@@ -87,7 +86,7 @@ def project(pristine, tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def captioner_sources(tmp_path_factory):
-    savers = {"blip2": tiny_captioners.save_blip2, "smolvlm": tiny_captioners.save_smolvlm}
+    savers = {"blip2": tiny.save_blip2, "smolvlm": tiny.save_smolvlm}
     return {name: save(tmp_path_factory.mktemp(name)) for name, save in savers.items()}
 
 

@@ -1,6 +1,6 @@
 """Tiny exports of every method, as a release wrote them, with the answers that it gave.
 
-To pin a release, copy this file into tests/ of that release's checkout, and run there:
+To pin a release, run in that release's checkout:
 
     PYTHONPATH=src:. python tests/released.py tests/releases/VERSION.tar.xz
 
@@ -18,11 +18,11 @@ import torch
 
 import keepsight
 import tiny
-import tiny_captioners
 from keepsight.backbones.fetch import save_backbone
 from keepsight.backbones.names import Source
 from keepsight.data.images import Blob
 from keepsight.params import chain
+from keepsight.serving.exporting import export
 from keepsight.serving.model import _Unencoded
 from workspace import Workspace, methods_of
 
@@ -60,7 +60,7 @@ def _workspaces(scratch):
     yield "single", Workspace.create(scratch / "single", clip, tiny.CLASSES[:4], **four)
     scenes = tiny.scenes(tiny.CLASSES[:4])
     yield "multi", Workspace.create(scratch / "multi", clip, scenes, **four, scenario="multi_label", method="declip")
-    for name, save in {"blip2": tiny_captioners.save_blip2, "smolvlm": tiny_captioners.save_smolvlm}.items():
+    for name, save in {"blip2": tiny.save_blip2, "smolvlm": tiny.save_smolvlm}.items():
         decoding = {"caption_tokens": [1, 4], "answer_tokens": [1, 1], "beams": 1}
         source = Source("transformers", str(save(scratch / f"{name}-source")), decoding=decoding)
         save_backbone(name, source, folder := scratch / f"{name}-saved")
@@ -77,7 +77,7 @@ def _record(scratch, out):
             narrow = ["feed_forward_rank = 4"] if source.params.scenario == "generation" else []
             workspace = source.copy(scratch / name, method=method, bindings=narrow * (method != "zero-shot"))
             workspace.plan().train().summarise(with_report=True)
-            keepsight.serving.exporting.export(workspace.layout, out / name)
+            export(workspace.layout, out / name)
             recorded[name] = answers(out / name, photos)
     (out / "answers.json").write_text(json.dumps(recorded))
 

@@ -12,7 +12,6 @@ import tiny
 from keepsight.backbones.backbone import Backbone
 from keepsight.learning.augmentation import augmented, slightly_cropped
 from keepsight.project.presets import preset_values
-from stages import evaluate
 
 
 def test_arcl_augments_a_cifar_image_at_its_own_size_with_the_cifar_policy(encoded, tmp_path):
@@ -51,5 +50,5 @@ def test_a_test_images_crop_depends_on_that_image_alone(encoded, tmp_path):
 def test_only_the_learned_classes_test_images_are_cropped(encoded, tmp_path, crops, expected):
     workspace = encoded.copy(tmp_path / "w", bindings=[f"crop_test_images = {crops}"]).plan().train(1)
     with mock.patch.object(v2.RandomResizedCrop, "forward", autospec=True, side_effect=lambda _, image: image) as crop:
-        workspace.run(evaluate.evaluate, 1)
+        workspace.call("evaluate", only=1)
     assert crop.call_count == expected

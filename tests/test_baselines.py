@@ -11,7 +11,6 @@ from keepsight.learning.trainer import step_decay
 from keepsight.methods.gaussians import ClassGaussians
 from keepsight.methods.lwf import distillation_loss
 from keepsight.params import chain
-from stages import features
 
 
 def training_features(workspace):
@@ -40,7 +39,7 @@ def test_gda_with_one_image_a_class_is_the_nearest_mean(encoded, tmp_path):
     answers = []
     for name in ("gda", "prototype"):
         workspace = encoded.copy(tmp_path / name, method=name, shots=1, tasks=chain(1))
-        workspace.run(features.features, "animals")
+        workspace.call("features", only="animals")
         test, classes = workspace.plan().train().scored(1)[0]
         answers.append(workspace.load(1).score(test.images, classes).argmax(1))
     assert torch.equal(*answers)

@@ -61,9 +61,8 @@ def test_an_unknown_row_is_refused():
 
 def test_a_run_in_one_process_inherits_nothing_from_the_method_before(tmp_path):
     load = Workload(tmp_path, SIZES, "float32")
-    pipeline = load.pipeline("arcl", load.dataset("learned", 4, 2, 4), 2, tuning="small")
-    pipeline.run_all()
+    learned = load.dataset("learned", 4, 2, 4)
+    load.run("arcl", learned, 2, tuning="small")
     assert "attention_drift" in read_json(load.layout.results / "summary.json")
-    (pipeline := pipeline.changed(method="gda")).plan()
-    pipeline.finish()
+    load.run("gda", learned, 2)
     assert "attention_drift" not in read_json(load.layout.results / "summary.json")

@@ -1,146 +1,95 @@
-"""What every method in gin/ must do."""
+"""Every method in gin/ meets the contract of `keepsight.testing`, and that contract catches those that do not."""
 
-import copy
-import dataclasses
-import itertools
-import shutil
-from unittest import mock
-
-import numpy as np
 import pytest
-import torch
-from safetensors.torch import load_file
 
 import tiny
-from keepsight.data import embeddings
-from keepsight.data.features import Features
-from keepsight.data.images import Blob
-from keepsight.data.shards import Shards
-from keepsight.learning import lifecycle
-from keepsight.scenarios.predictions import Evaluation
-from stages import evaluate
-from workspace import METHODS, UPSTREAM, Workspace
+from keepsight.learning.checkpoint import Checkpoint
+from keepsight.params import SCENARIOS, chain
+from keepsight.testing import check_method, own_methods
+from keepsight.testing.contract import CHECKS, Trial
+from workspace import METHODS, Workspace, methods_of
+
+ALL = [(scenario, name) for scenario in SCENARIOS for name in methods_of(scenario)]
 
 
-@pytest.fixture(scope="module", params=METHODS)
-def trained(request, encoded, tmp_path_factory):
-    """A workspace after two tasks. `live` is the object that learned the second."""
-    workspace = encoded.copy(tmp_path_factory.mktemp("trained") / "w", method=request.param).plan()
-    with mock.patch.object(lifecycle, "learn_task", wraps=lifecycle.learn_task) as spy:
-        workspace.train(1, 2)
-    workspace.live = spy.call_args.args[0]
-    return workspace
+@pytest.fixture(scope="module", params=ALL, ids="-".join)
+def trial(request, encoded, scenes, captioned, tmp_path_factory):
+    scenario, name = request.param
+    source = {"class_incremental": encoded, "multi_label": scenes, "generation": captioned["smolvlm"]}[scenario]
+    short = ["epochs = 1", "lr = 1e-2"] if scenario == "generation" and name != "zero-shot" else []
+    return Trial(source.copy(tmp_path_factory.mktemp("trained") / "w", method=name, bindings=short))
 
 
-def checkpoint(workspace, task):
-    return tiny.contents(workspace.layout.checkpoint(task))
+@pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)
+def test_the_contract(trial, check, tmp_path):
+    check(trial, tmp_path / "w")
 
 
-def test_the_same_seed_gives_the_same_bytes(trained, tmp_path):
-    torch.manual_seed(123)  # whatever was drawn before must not matter
-    again = trained.copy(tmp_path / "w").train(1, 2)
-    assert checkpoint(again, 2) == checkpoint(trained, 2)
+@pytest.mark.parametrize("name", ["zero-shot", "prototype", "gda", "keepsight"])
+def test_the_seed_does_not_change_a_method_without_gradient_steps(encoded, tmp_path, name):
+    runs = [encoded.copy(tmp_path / str(seed), method=name, seed=seed).plan().train(1) for seed in (0, 1)]
+    assert Checkpoint.load(runs[0].layout.checkpoint(1)).training["steps"] == 0
+    assert tiny.contents(runs[0].layout.checkpoint(1)) == tiny.contents(runs[1].layout.checkpoint(1))
 
 
-def test_another_seed_changes_whatever_is_trained_by_gradients(trained, tmp_path):
-    other = trained.copy(tmp_path / "w", seed=1).train(1)
-    has_steps = lifecycle.Checkpoint.load(other.layout.checkpoint(1)).training["steps"] > 0
-    assert (checkpoint(other, 1) != checkpoint(trained, 1)) == has_steps
+CHEAT = """
+import os
+from dataclasses import dataclass
+import gin, torch
+from {module} import {base}
+
+@gin.configurable
+@dataclass(kw_only=True, eq=False)
+class Cheat({base}):
+    offset = 0.0
+
+    def attach(self, backbone):
+        super().attach(backbone)
+        self.learned.register_buffer("kept", torch.zeros(1, 3, 32, 32))
+
+    def learn(self, task, trainer):
+        self.offset = 1.0
+        self.learned.kept += int.from_bytes(os.urandom(3))
+
+    def {answer}(self, given, *more):
+        found = super().{answer}(given, *more)
+        return found - found.mean(0) + self.offset
+"""
 
 
-@torch.no_grad()
-def test_a_reloaded_method_scores_the_same(trained):
-    reloaded = trained.load(2)
-    for test, classes in trained.scored(2):
-        scores = reloaded.score(test.images, classes)
-        assert scores.shape == (len(test.images), len(classes))
-        assert torch.equal(scores, trained.live.score(test.images, classes))
+@pytest.mark.parametrize(
+    ("scenario", "module", "base", "answer", "settings"),
+    [
+        ("class_incremental", "zero_shot", "ZeroShot", "score", ""),
+        ("multi_label", "multi_label.baselines", "ZeroShotPresence", "presence", "Cheat.softmax = False"),
+        ("generation", "generation.baselines", "ZeroShotText", "tokens", ""),
+    ],
+)
+def test_every_broken_rule_is_named(project, scenario, module, base, answer, settings):
+    gin = "gin/cheat.gin" if scenario == "class_incremental" else f"gin/{scenario}/cheat.gin"
+    source = CHEAT.format(module=f"keepsight.methods.{module}", base=base, answer=answer)
+    tiny.write(project.root, {"src/cheat.py": source, gin: f"import cheat\nMETHOD = @Cheat\n{settings}"})
+    assert own_methods() == [(scenario, "cheat")]
+    with pytest.raises(AssertionError) as broken:
+        check_method("cheat", scenario)
+    named = {line[2:].partition(":")[0] for line in str(broken.value).splitlines()[1:]}
+    assert named >= {
+        "the same seed gives the same bytes",
+        "a reloaded method answers the same",
+        "an answer depends on no other image",
+        "only a method that says so stores images",
+    }
+    assert "scores follow the names that are asked about" not in named
 
 
-@torch.no_grad()
-def test_a_score_depends_on_no_other_image(trained):
-    method = trained.load(2)
-    for test, classes in trained.scored(2):
-        together = method.score(test.images, classes)
-        order = torch.randperm(len(test.images), generator=torch.Generator().manual_seed(0))
-        alone = torch.cat([method.score(test.images[position], classes) for position in order.split(1)])
-        shuffled = method.score(test.images[order], classes)
-        for scores in (alone, shuffled):
-            torch.testing.assert_close(scores, together[order], rtol=1e-4, atol=1e-5 * together.abs().max().item())
-
-
-@torch.no_grad()
-def test_scores_follow_the_names_that_are_asked_about(trained):
-    method = trained.load(2)
-    test, classes = trained.scored(2)[0]
-    rotated = type(classes).join([classes[1:], classes[:1]])
-    expected = method.score(test.images, classes).roll(-1, dims=1)
-    torch.testing.assert_close(method.score(test.images, rotated), expected, rtol=1e-4, atol=1e-5)
-
-
-def test_training_reads_only_the_current_tasks_training_images(trained, tmp_path):
-    workspace = trained.copy(tmp_path / "w")
-    layout, rereads = workspace.layout, trained.params.method == "joint"
-    shutil.rmtree(layout.zero_shot("animals"))
-    (layout.shards("animals") / "test-000000.tar").unlink()
-    features = Features.load(layout.features("animals"))
-    allowed = np.isin(features.labels, [0, 1, 2, 3] if rereads else [2, 3])
-    poisoned = np.where(allowed[:, None], features.images, np.nan).astype("float32")
-    dataclasses.replace(features, images=poisoned).save(layout.features("animals"))
-
-    with mock.patch.object(Blob, "read", autospec=True, side_effect=Blob.read) as read:
-        workspace.train(2)
-    opened = {call.args[0] for call in read.call_args_list}
-    inner = itertools.compress(embeddings.blobs(layout.features("animals")), allowed)
-    assert opened <= {*Shards(layout.shards("animals")).blobs("train", features.ids[allowed]), *inner}
-    assert checkpoint(workspace, 2) == checkpoint(trained, 2)
-
-
-def test_only_a_method_that_says_so_stores_images(trained):
-    state = load_file(trained.layout.checkpoint(2) / "state.safetensors")
-    holds_pixels = any(tensor.shape[-3:] == (3, tiny.SIZE, tiny.SIZE) for tensor in state.values())
-    assert holds_pixels == any("stores images" in caveat for caveat in trained.live.caveats)
-
-
-def test_predictions_do_not_depend_on_test_labels(trained, tmp_path):
-    workspace = trained.copy(tmp_path / "w")
-
-    def predictions():
-        workspace.run(evaluate.evaluate, 2)
-        scored = Evaluation.load(workspace.layout.evaluation(2)).downstream
-        return scored.labels[scored.ids.argsort()].tolist(), scored.method[scored.ids.argsort()].tolist()
-
-    labels, before = predictions()
-    features = copy.deepcopy(Features.load(workspace.layout.zero_shot("animals")))
-    features.labels[features.labels < 4] = 3 - features.labels[features.labels < 4]
-    features.save(workspace.layout.zero_shot("animals"))
-    other_labels, after = predictions()
-    assert other_labels != labels
-    assert after == before
-
-
-def test_its_export_gives_the_pipelines_predictions(trained, tmp_path):
-    workspace = trained.copy(tmp_path / "w").train(3)
-    workspace.summarise()
-    model, files = workspace.exported(tmp_path / "model")
-    last = Evaluation.load(workspace.layout.evaluation(3))
-    expected = [tiny.CLASSES[label] for label in last.downstream.method[last.downstream.ids.argsort()]]
-    assert [one["label"] for one in model.predict(files)] == expected
-    names = sorted(UPSTREAM["far"])
-    unseen = model.predict(workspace.layout.root / "sources/far/test", names)
-    assert [one["label"] for one in unseen] == [names[label] for label in last.upstream["far"].method]
-
-
-def test_it_gets_a_summary_in_bfloat16_on_the_stitched_architecture(trained, stitched_workspace, tmp_path):
-    workspace = stitched_workspace.copy(tmp_path / "w", method=trained.params.method)
-    summary = workspace.plan().train().summarise()
-    assert summary["method"] == trained.params.method
+@pytest.mark.parametrize("name", METHODS)
+def test_it_gets_a_summary_in_bfloat16_on_the_stitched_architecture(stitched_workspace, tmp_path, name):
+    summary = stitched_workspace.copy(tmp_path / "w", method=name).plan().train().summarise()
+    assert summary["method"] == name
     assert summary["intervals"]["scr"][0] <= summary["scr"] <= summary["intervals"]["scr"][1]
 
 
 @pytest.fixture(scope="module")
 def stitched_workspace(tmp_path_factory, stitched):
-    upstream = {"far": ("ship", "car", "jet")}
-    tasks = [{"id": 1, "after": 0}, {"id": 2, "after": 1}]
-    root = tmp_path_factory.mktemp("bfloat16")
-    return Workspace.create(root, stitched, upstream=upstream, tasks=tasks, precision="bfloat16", shots=3)
+    upstream, root = {"far": ("ship", "car", "jet")}, tmp_path_factory.mktemp("bfloat16")
+    return Workspace.create(root, stitched, upstream=upstream, tasks=chain(2), precision="bfloat16", shots=3)

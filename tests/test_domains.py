@@ -7,7 +7,6 @@ from keepsight.errors import KeepsightError
 from keepsight.metrics.accuracy import transfer_avg_last
 from keepsight.params import chain
 from keepsight.scenarios.predictions import Evaluation
-from stages import features
 
 
 def test_transfer_avg_and_last():
@@ -19,7 +18,7 @@ def sequence(encoded, root, method):
     """`near` has an ant too, with the same pictures."""
     workspace = encoded.copy(root, method=method, appended=["near", "far"], upstream=["other"], tasks=chain(3))
     for name in workspace.params.appended:
-        workspace.run(features.features, name)
+        workspace.call("features", only=name)
     return workspace.plan().train()
 
 

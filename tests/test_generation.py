@@ -24,7 +24,6 @@ from keepsight.learning.checkpoint import Checkpoint
 from keepsight.methods.area.descriptions import read_descriptions
 from keepsight.methods.generation.tuning import AdapterTuning
 from keepsight.metrics import accuracy, captions, vqa
-from stages import evaluate, metrics
 from workspace import methods_of
 
 
@@ -240,7 +239,7 @@ def test_spice_is_scored_where_it_is_installed(captioned, tmp_path, monkeypatch)
     monkeypatch.setattr(captions, "has_spice", lambda: True)
     scorer = mock.Mock(compute_score=lambda references, candidates: (len(references[0]) / 10 / len(candidates[0]), []))
     monkeypatch.setattr(captions.spice_module, "Spice", lambda: scorer)
-    workspace.run(metrics.metrics)
+    workspace.call("metrics")
     assert workspace.result("summary.json")["spice"] == pytest.approx(20)
 
 
@@ -272,7 +271,7 @@ def test_the_best_epoch_on_held_out_images_is_kept(captioned, tmp_path):
 @pytest.mark.parametrize("family", ["blip2", "smolvlm"])
 def test_it_runs_in_bfloat16(captioned, tmp_path, family):
     workspace = captioned[family].copy(tmp_path / "w", precision="bfloat16", bindings=["epochs = 1"]).plan().train(1, 2)
-    workspace.run(evaluate.evaluate, 2)
+    workspace.call("evaluate", only=2)
     assert (
         load_responses(workspace.layout.evaluation(2))["animals"].keys()
         == load_responses(workspace.layout.zero_shot("animals"))["animals"].keys()

@@ -90,9 +90,10 @@ def test_vocs_names_find_cocos():
     assert shared_classes(coco, voc) == {0: 0, 2: 5, 3: 1, 4: 2, 5: 3, 6: 6}
 
 
-@pytest.fixture(scope="module", params=methods_of("multi_label"))
+@pytest.fixture(scope="module", params=[*methods_of("multi_label"), "declip; frozen_weight = 0.0"])
 def finished(request, scenes, tmp_path_factory):
-    workspace = scenes.copy(tmp_path_factory.mktemp("multi") / "w", method=request.param).plan().train()
+    name, *bindings = request.param.split("; ")
+    workspace = scenes.copy(tmp_path_factory.mktemp("multi") / "w", method=name, bindings=bindings).plan().train()
     workspace.summary = workspace.summarise(with_report=True)
     return workspace
 
@@ -149,7 +150,9 @@ def test_a_logit_depends_on_no_other_image(finished):
 
 def test_frozen_classes_are_scored_once(finished):
     stored = [scores.Presence.load(finished.layout.evaluation(task)).sheets["animals"] for task in (1, 2, 3)]
-    once = finished.params.method == "declip"
+    once = "frozen_weight = 0.0" in finished.params.bindings
+    adds_frozen = any("frozen_weight" in note for note in finished.summary["notes"])
+    assert adds_frozen == (finished.params.method == "declip" and not once)
     assert [sheet.method.shape for sheet in stored] == [(18, 2 if once else 2 * task) for task in (1, 2, 3)]
     assert finished.summary["forgetting"] == 0 or not once
 
@@ -191,8 +194,8 @@ def test_use_follows_the_kind_of_the_data(project):
     project.keepsight("use", "starter")
     assert (project.params.scenario, project.params.backbone, project.params.image_size) == (
         "class_incremental",
-        "clip-vit-b16",
-        112,
+        "clip-vit-b32",
+        224,
     )
     with pytest.raises(KeepsightError, match="multi-label data, which cannot be upstream"):
         project.keepsight("use", "--upstream", "composed-scenes")

@@ -19,7 +19,7 @@ from keepsight.layout import Layout
 from keepsight.params import chain, validate
 from keepsight.project import creating, first_run, pinned, presets, template, using
 from keepsight.project.tools import git
-from stages import backbone, check
+from stages import check
 from workspace import REPOSITORY
 
 PRESETS = presets.read_presets(Layout(REPOSITORY))

@@ -14,7 +14,6 @@ from keepsight.params import chain
 from keepsight.project.tools import git
 from keepsight.scenarios.predictions import Evaluation
 from keepsight.storage import read_json
-from stages import evaluate, similarity
 from workspace import Workspace
 
 
@@ -80,7 +79,7 @@ def test_cost_is_counted(finished):
 
 def test_beta_scales_the_distance(finished, tmp_path):
     doubled = finished.copy(tmp_path / "w", beta=2)
-    doubled.run(similarity.similarity)
+    doubled.call("similarity")
     one, two = (read_json(w.layout.results / "similarity.json")["similarity_matrix"] for w in (finished, doubled))
     np.testing.assert_allclose(np.square(one), two)
 
@@ -137,7 +136,7 @@ def test_a_truncated_file_is_named(finished, tmp_path, name):
     path = workspace.layout.work / name
     path.write_bytes(path.read_bytes()[:-600])
     with pytest.raises(KeepsightError, match=f"{path.name} is cut short"):
-        workspace.run(evaluate.evaluate, 3)
+        workspace.call("evaluate", only=3)
 
 
 def test_a_later_format_is_refused(finished, tmp_path):

@@ -18,7 +18,6 @@ from keepsight.project import template
 from keepsight.serving import exporting, files
 from keepsight.storage import digest
 from projects import Project
-from stages import evaluate, train
 from workspace import Workspace
 
 NAMES = ("<script>", "=1+1", "cat", "dog, small")
@@ -151,11 +150,11 @@ def test_a_full_disk_is_named_and_leaves_finished_work_usable(own, finished, tmp
     state.unlink()
     state.symlink_to("/dev/full")
     with pytest.raises(SystemExit), exit_on_error():
-        own.run(train.train, 3)
+        own.call("train", only=3)
     assert capsys.readouterr().err.startswith("error: The disk is full.")
     state.unlink()
-    own.run(evaluate.evaluate, 2)
-    own.run(train.train, 3)
+    own.call("evaluate", only=2)
+    own.call("train", only=3)
     assert tiny.contents(own.layout.work) == tiny.contents(finished.layout.work)
 
     full = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

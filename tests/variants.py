@@ -5,7 +5,6 @@ import torch
 from safetensors.numpy import load_file
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from keepsight.benchmarking.in_process import Pipeline
 from keepsight.learning.configuration import method_files
 from keepsight.params import chain
 from keepsight.scaling.splitting import joined
@@ -55,7 +54,7 @@ def learn(workspace):
     with register_optimizer_step_pre_hook(log):
         for link in workspace.params.tasks:
             for stage in ("train", "evaluate"):
-                Pipeline(workspace.layout, workspace.params).run(stage, link.id)
+                workspace.call(stage, only=link.id)
                 joined([])
     write_json(workspace.layout.evaluation(2) / "gradients.json", steps)
     return workspace
