@@ -6,7 +6,7 @@ BIN := .venv/bin
 # `make run PRESET=starter-captions` first chooses that preset.
 run: .venv/installed
 	$(if $(PRESET),$(BIN)/keepsight use $(PRESET))
-	$(BIN)/python -m keepsight.project.first_run
+	$(BIN)/python -m keepsight.commands.first_run
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder

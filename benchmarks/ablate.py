@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import keepsight
-from keepsight.project import params_file
+from keepsight.commands.project import params_file
 from keepsight.report.text import number
 
 SCORES = ("last_accuracy", "last_map", "cider", "vqa_accuracy")

@@ -14,11 +14,11 @@ from clip_benchmark.metrics.zeroshot_classification import run_classification, z
 from PIL import Image
 from torch.utils.data import DataLoader
 
-from keepsight.data import store
-from keepsight.data.features import Features
-from keepsight.layout import Layout
+from keepsight.artifacts import store
+from keepsight.artifacts.features import Features
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.storage import read_json
 from keepsight.params import load
-from keepsight.storage import read_json
 
 if __name__ == "__main__":
     layout = Layout(Path())

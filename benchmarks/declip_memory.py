@@ -12,9 +12,9 @@ from pathlib import Path
 import torch
 from PIL import Image
 
+from keepsight.artifacts.images import Blob
+from keepsight.artifacts.layout import Layout
 from keepsight.backbones.backbone import Backbone
-from keepsight.data.images import Blob
-from keepsight.layout import Layout
 from keepsight.learning import configuration
 from keepsight.learning.inputs import Classes, Images, Task
 from keepsight.learning.trainer import Trainer

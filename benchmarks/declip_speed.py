@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.plan_files import Plan, evaluate_file
 from keepsight.backbones.backbone import Backbone
-from keepsight.layout import Layout
 from keepsight.learning.lifecycle import load_method
 from keepsight.methods.multi_label.declip import Declip
 from keepsight.params import load
-from keepsight.scenarios.plan_files import Plan, evaluate_file
-from keepsight.scenarios.reading import Reader
+from keepsight.scenarios.parts.reading import Reader
 
 IMAGES = 16
 

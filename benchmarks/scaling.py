@@ -16,7 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from keepsight.benchmarking.workload import Sizes, Workload
+from keepsight.commands.bench.workload import Sizes, Workload
 
 
 def prepare(root: Path, method: str, images: int, small: bool) -> Callable[[], None]:

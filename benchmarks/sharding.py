@@ -14,8 +14,8 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from keepsight.data import store
-from keepsight.data.sources.listing import Spool
+from keepsight.artifacts import store
+from keepsight.data.readers.listing import Spool
 
 SIDE, CLASSES = 128, 100
 STAGE = "import sys, pathlib, keepsight.data.sharding as s; s.write_shards(*map(pathlib.Path, sys.argv[1:]))"

@@ -17,12 +17,12 @@ from pathlib import Path
 import numpy as np
 
 import stages  # noqa: F401  # isort: skip  (first: it puts src/ on the path)
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.storage import read_json
 from keepsight.benchmarking.in_process import beside
-from keepsight.layout import Layout
 from keepsight.learning.configuration import method_files
 from keepsight.metrics.bootstrap import bounds
 from keepsight.params import load
-from keepsight.storage import read_json
 
 OUT = Path("study")
 STITCHED = "starter --backbone stitched-vit-b16 --upstream cifar10,caltech101,clipart-objects"

@@ -12,14 +12,14 @@ from pathlib import Path
 
 import numpy as np
 
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.predictions import Evaluation, Predictions
+from keepsight.artifacts.shards import Shards
+from keepsight.artifacts.storage import read_json
 from keepsight.data.sampling import scored_images
-from keepsight.data.shards import Shards
-from keepsight.layout import Layout
 from keepsight.metrics import bootstrap
 from keepsight.params import load
-from keepsight.scenarios import retention
-from keepsight.scenarios.predictions import Evaluation, Predictions
-from keepsight.storage import read_json
+from keepsight.pipeline import retention
 
 layout = Layout(Path())
 params = load(layout.params)

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from keepsight.layout import Layout
+from keepsight.artifacts.layout import Layout
 from keepsight.pipeline.script import run
 from keepsight.pipeline.stages.views import views
-from keepsight.scenarios.viewing import is_wanted
+from keepsight.pipeline.viewing import is_wanted
 
 if __name__ == "__main__":
     run(views, splits=is_wanted(Layout(Path())))

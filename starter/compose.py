@@ -15,9 +15,9 @@ from pathlib import Path
 
 from PIL import Image, ImageOps
 
-from keepsight.data import store
+from keepsight.artifacts import store
 from keepsight.data.ingest import Choices, ingest
-from keepsight.data.sources.listing import Entry, Listing, Spool, Text
+from keepsight.data.readers.listing import Entry, Listing, Spool, Text
 
 DATA = Path(__file__).parent / "data"
 SCENE_CLASSES = ("t-shirt", "sandal", "trouser", "bag", "dress", "sneaker")

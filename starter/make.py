@@ -18,9 +18,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from keepsight.data.images import BadImageError, decode
+from keepsight.artifacts.images import BadImageError, decode
 from keepsight.data.ingest import Choices, ingest
-from keepsight.data.sources import folders
+from keepsight.data.readers import folders
 
 OUT = Path(__file__).parent / "data"
 FASHION = ("t-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "ankle boot")

@@ -16,7 +16,7 @@ from hypothesis import settings
 import tiny
 from keepsight.backbones.fetch import save_backbone
 from keepsight.backbones.names import Source
-from keepsight.project.creating import create
+from keepsight.commands.init import create
 from projects import Project
 from workspace import Workspace
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import torch
 
-from keepsight.learning.checkpoint import Checkpoint
+from keepsight.artifacts.checkpoint import Checkpoint
 from variants import VARIANTS, planned
 from workspace import REPOSITORY
 

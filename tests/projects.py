@@ -14,12 +14,12 @@ from dvc.stage.exceptions import StageCmdFailedError
 
 import forking
 import tiny
-from keepsight import cli
+from keepsight.artifacts.layout import Layout
+from keepsight.commands import cli
+from keepsight.commands.project import params_file
+from keepsight.commands.project.tools import git
 from keepsight.errors import KeepsightError
-from keepsight.layout import Layout
 from keepsight.params import load
-from keepsight.project import params_file
-from keepsight.project.tools import git
 
 
 @contextlib.contextmanager

@@ -18,12 +18,12 @@ import torch
 
 import keepsight
 import tiny
+from keepsight.artifacts.images import Blob
 from keepsight.backbones.fetch import save_backbone
 from keepsight.backbones.names import Source
-from keepsight.data.images import Blob
+from keepsight.commands.export import export
+from keepsight.inference.model import _Unencoded
 from keepsight.params import chain
-from keepsight.serving.exporting import export
-from keepsight.serving.model import _Unencoded
 from workspace import Workspace, methods_of
 
 NAMES = ["bee", "ship", "ant", "oak"]  # two that were learned, and two that were not

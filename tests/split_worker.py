@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 import torch
 
+from keepsight.distributed.splitting import joined, require_one_stream
 from keepsight.errors import KeepsightError
 from keepsight.params import Params
-from keepsight.scaling.splitting import joined, require_one_stream
 from variants import learn
 from workspace import Workspace
 

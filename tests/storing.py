@@ -4,11 +4,11 @@ import itertools
 import zipfile
 
 import tiny
-from keepsight.data import store
+from keepsight.artifacts import store
 from keepsight.data.ingest import Choices, ingest
+from keepsight.data.readers import detection
+from keepsight.data.readers.topics import assign
 from keepsight.data.sharding import write_shards
-from keepsight.data.sources import detection
-from keepsight.data.sources.topics import assign
 from workspace import REPOSITORY
 
 _numbers = itertools.count()

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from timm.models._hub import save_for_hf
 
 import tiny
+from keepsight.artifacts.checkpoint import Checkpoint
 from keepsight.backbones.backbone import Backbone
 from keepsight.backbones.fetch import save_backbone
 from keepsight.backbones.names import resolve
 from keepsight.errors import KeepsightError
 from keepsight.learning import configuration
-from keepsight.learning.checkpoint import Checkpoint
 from keepsight.methods.arcl import masks
 from keepsight.methods.arcl.attention import self_attentions
 from keepsight.methods.arcl.gradients import scale_steps, step_ratio

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import cosine_similarity, normalize
 
-from keepsight.data.views import ViewBank
+from keepsight.artifacts.checkpoint import Checkpoint
+from keepsight.artifacts.views import ViewBank
 from keepsight.errors import KeepsightError
-from keepsight.learning.checkpoint import Checkpoint
 from keepsight.methods.area import descriptions, experts, routing, sphere
 from keepsight.params import chain
 from tiny import CLASSES

@@ -10,8 +10,8 @@ from torchvision.transforms import v2
 
 import tiny
 from keepsight.backbones.backbone import Backbone
+from keepsight.commands.project.presets import preset_values
 from keepsight.learning.augmentation import augmented, slightly_cropped
-from keepsight.project.presets import preset_values
 
 
 def test_arcl_augments_a_cifar_image_at_its_own_size_with_the_cifar_policy(encoded, tmp_path):

@@ -9,12 +9,13 @@ import transformers
 from PIL import Image
 
 import tiny
-from keepsight.backbones import device, fetch, stitched
+from keepsight.artifacts.images import Blob
+from keepsight.backbones import fetch, stitched
 from keepsight.backbones.backbone import Backbone
 from keepsight.backbones.blocks import tapped
 from keepsight.backbones.names import FALLBACK, Source, display_name, resolve
-from keepsight.backbones.seams import feed_forwards
-from keepsight.data.images import Blob
+from keepsight.backbones.towers import feed_forwards
+from keepsight.distributed import device
 from keepsight.errors import KeepsightError
 from keepsight.learning import configuration
 from workspace import REPOSITORY

@@ -4,12 +4,12 @@ import torch
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from torch.nn.functional import normalize
 
-from keepsight.data.features import Features
+from keepsight.artifacts.checkpoint import Checkpoint
+from keepsight.artifacts.features import Features
 from keepsight.learning.augmentation import augment, occlude
-from keepsight.learning.checkpoint import Checkpoint
 from keepsight.learning.trainer import step_decay
-from keepsight.methods.gaussians import ClassGaussians
 from keepsight.methods.lwf import distillation_loss
+from keepsight.methods.parts.gaussians import ClassGaussians
 from keepsight.params import chain
 
 

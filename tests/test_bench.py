@@ -6,11 +6,11 @@ from unittest import mock
 import pytest
 
 import tiny
-from keepsight import cli
-from keepsight.benchmarking import frozen_rows, plain_moe, suite
-from keepsight.benchmarking.workload import Sizes, Workload
+from keepsight.artifacts.storage import read_json
+from keepsight.commands import cli
+from keepsight.commands.bench import frozen_rows, plain_moe, suite
+from keepsight.commands.bench.workload import Sizes, Workload
 from keepsight.errors import KeepsightError
-from keepsight.storage import read_json
 
 SIZES = Sizes(
     tiny.CLIP_CONFIG, photo=(40, 32), classes=5, scored=6, step_batch=4, step_classes=2, shots=2, tasks=2, matrix_rows=2

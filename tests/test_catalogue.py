@@ -16,14 +16,14 @@ from clip_benchmark.metrics import zeroshot_classification
 
 import tiny
 from hub_server import REVISION, Hub
+from keepsight.artifacts.features import Features
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.store import Card, read_samples
+from keepsight.commands.project import pinned
 from keepsight.data.catalogue import Catalogue
-from keepsight.data.features import Features
-from keepsight.data.sources import hub as hub_source
-from keepsight.data.store import Card, read_samples
+from keepsight.data.readers import hub as hub_source
 from keepsight.errors import KeepsightError
-from keepsight.layout import Layout
 from keepsight.params import Params, chain
-from keepsight.project import pinned
 from stages import zero_shot
 from storing import Stored
 from workspace import REPOSITORY

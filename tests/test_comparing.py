@@ -7,14 +7,14 @@ import re
 import numpy as np
 import pytest
 
-from keepsight.comparing import formats
-from keepsight.comparing.ranking import rank
-from keepsight.comparing.runs import Run
+from keepsight.artifacts.predictions import Evaluation
+from keepsight.artifacts.storage import write_json
+from keepsight.commands.compare import Run
 from keepsight.errors import KeepsightError
 from keepsight.metrics import bootstrap
 from keepsight.report import markup
-from keepsight.scenarios.predictions import Evaluation
-from keepsight.storage import write_json
+from keepsight.report.comparing import formats
+from keepsight.report.comparing.ranking import rank
 
 
 def finish(workspace):

@@ -3,7 +3,7 @@
 import pytest
 
 import tiny
-from keepsight.learning.checkpoint import Checkpoint
+from keepsight.artifacts.checkpoint import Checkpoint
 from keepsight.params import SCENARIOS, chain
 from keepsight.testing import check_method, own_methods
 from keepsight.testing.contract import CHECKS, Trial

@@ -7,10 +7,10 @@ from torch.nn.functional import binary_cross_entropy, normalize
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import tiny
+from keepsight.artifacts.checkpoint import Checkpoint
 from keepsight.backbones.backbone import Backbone
 from keepsight.errors import KeepsightError
 from keepsight.learning import configuration
-from keepsight.learning.checkpoint import Checkpoint
 from keepsight.methods.multi_label.declip import adaptive_temperature, presence_loss, progressive_temperature
 from keepsight.methods.multi_label.prompts import PromptedText
 from keepsight.params import chain

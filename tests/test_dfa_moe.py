@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from torch.nn.functional import normalize
 from torch.utils.data import TensorDataset
 
+from keepsight.artifacts.checkpoint import Checkpoint
 from keepsight.backbones.backbone import Backbone
 from keepsight.learning import configuration, lifecycle
-from keepsight.learning.checkpoint import Checkpoint
 from keepsight.learning.trainer import Trainer, warm_cosine
 from keepsight.methods.dfa_moe import DualPathway, FeatureQueue, contrastive_loss
-from keepsight.methods.experts import Experts, Mixture, NoisyTopK
+from keepsight.methods.parts.experts import Experts, Mixture, NoisyTopK
 from keepsight.params import chain
 from workspace import REPOSITORY
 

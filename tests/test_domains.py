@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from keepsight.artifacts.predictions import Evaluation
 from keepsight.errors import KeepsightError
 from keepsight.metrics.accuracy import transfer_avg_last
 from keepsight.params import chain
-from keepsight.scenarios.predictions import Evaluation
 
 
 def test_transfer_avg_and_last():

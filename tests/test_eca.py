@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file
 from sklearn.linear_model import Lasso
 
+from keepsight.artifacts.checkpoint import Checkpoint
 from keepsight.backbones.generative.alignment import QFormer
 from keepsight.learning import configuration
-from keepsight.learning.checkpoint import Checkpoint
 from keepsight.learning.trainer import Trainer
 from keepsight.methods.generation.aligner import Aligner, MixtureOfQuery, ParallelAdapters
 from keepsight.methods.generation.dictionary import Dictionary, forgetting_factor, sparse_codes

@@ -13,14 +13,14 @@ from safetensors.torch import load_file
 from torch.nn.functional import cross_entropy
 
 import tiny
+from keepsight.artifacts import embeddings
+from keepsight.artifacts.checkpoint import Checkpoint
+from keepsight.artifacts.images import Blob
+from keepsight.artifacts.texts import load_responses
 from keepsight.backbones.generative.responding import Item, frozen_embeddings
-from keepsight.data import embeddings
-from keepsight.data.images import Blob
-from keepsight.data.sources.listing import Spool
+from keepsight.data.readers.listing import Spool
 from keepsight.data.tasks import order_classes
-from keepsight.data.texts import load_responses
 from keepsight.errors import KeepsightError
-from keepsight.learning.checkpoint import Checkpoint
 from keepsight.methods.area.descriptions import read_descriptions
 from keepsight.methods.generation.tuning import AdapterTuning
 from keepsight.metrics import accuracy, captions, vqa

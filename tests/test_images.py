@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import tiny
-from keepsight.data.images import BadImageError, decode
+from keepsight.artifacts.images import BadImageError, decode
 
 RED, BLUE = (255, 0, 0), (0, 0, 255)
 

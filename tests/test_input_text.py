@@ -9,14 +9,14 @@ import transformers
 from safetensors.torch import load_file
 
 import tiny
+from keepsight.artifacts.shards import Shards
+from keepsight.artifacts.storage import read_json
+from keepsight.artifacts.texts import read_items
 from keepsight.backbones.fetch import save_backbone
 from keepsight.backbones.names import Source
-from keepsight.data.shards import Shards
-from keepsight.data.texts import read_items
 from keepsight.errors import KeepsightError
 from keepsight.learning.lifecycle import load_method
 from keepsight.params import chain
-from keepsight.storage import read_json
 from storing import Stored
 from workspace import Workspace
 

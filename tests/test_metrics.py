@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keepsight import cli
+from keepsight.artifacts.scr_files import scr_from_files
+from keepsight.commands import cli
 from keepsight.errors import KeepsightError
 from keepsight.metrics import accuracy, bootstrap, scr, similarity
-from keepsight.metrics.scr_files import scr_from_files
 
 randoms = st.integers(0, 10**6).map(np.random.RandomState)
 MATRIX = [[80], [90, 70], [60, 75, 50]]
@@ -168,7 +168,7 @@ def test_scr_is_refused_with_the_reason(tmp_path, rows, similar, reason):
 
 def test_a_refusal_is_one_line_and_needs_no_torch(tmp_path):
     metrics, similar = files(tmp_path, [FIRST])
-    program = "import sys; sys.modules['torch'] = None; from keepsight.cli import main; main()"
+    program = "import sys; sys.modules['torch'] = None; from keepsight.commands.cli import main; main()"
     command = [sys.executable, "-c", program, "scr", "--metric-path", metrics, "--sim-json", similar]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout) == (1, "")

@@ -12,16 +12,16 @@ from scipy.special import expit
 from sklearn import metrics
 
 import tiny
-from keepsight.data.images import Blob
-from keepsight.data.shards import Shards
+from keepsight.artifacts import presence as scores
+from keepsight.artifacts.images import Blob
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.shards import Shards
+from keepsight.commands.project.presets import preset_values
 from keepsight.data.tasks import split_classes
 from keepsight.errors import KeepsightError
-from keepsight.layout import Layout
 from keepsight.learning.method import softmax_logits
 from keepsight.metrics import bootstrap, presence
 from keepsight.params import chain
-from keepsight.project.presets import preset_values
-from keepsight.scenarios.multi_label import scores
 from keepsight.scenarios.multi_label.metrics import resampled_map
 from keepsight.scenarios.multi_label.transfer import shared_classes
 from workspace import REPOSITORY, methods_of

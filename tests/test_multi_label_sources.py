@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import tiny
+from keepsight.artifacts.shards import Shards
+from keepsight.artifacts.store import Card
 from keepsight.data.sampling import training_images
-from keepsight.data.shards import Shards
-from keepsight.data.store import Card
 from keepsight.errors import KeepsightError
 from storing import Stored
 

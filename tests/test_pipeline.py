@@ -13,9 +13,9 @@ import pytest
 import yaml
 
 import tiny
+from keepsight.commands.project.tools import dvc
 from keepsight.errors import KeepsightError
 from keepsight.params import chain
-from keepsight.project.tools import dvc
 
 TRAINING = {f"{stage} {task}" for stage in ("train", "evaluate") for task in (1, 2, 3)}
 SUMMING_UP = {"metrics", "report"}

@@ -3,12 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from keepsight.artifacts.store import Card
 from keepsight.data import sampling
-from keepsight.data.store import Card
 from keepsight.data.tasks import order_classes, split_classes
 from keepsight.errors import KeepsightError
 from keepsight.params import Params, chain
-from keepsight.scenarios import planning
+from keepsight.scenarios.parts import planning
 
 NAMES = ["ant", "Bee", "cat", "dog"]
 class_sizes = st.lists(st.integers(1, 30), min_size=2, max_size=6)

@@ -12,13 +12,16 @@ import yaml
 from dvc.repo import Repo
 
 import tiny
+from keepsight.artifacts.layout import Layout
 from keepsight.backbones import fetch
+from keepsight.commands import first_run
+from keepsight.commands import init as creating
+from keepsight.commands import use as using
+from keepsight.commands.project import pinned, presets, template
+from keepsight.commands.project.tools import git
 from keepsight.data.catalogue import Catalogue
 from keepsight.errors import KeepsightError
-from keepsight.layout import Layout
 from keepsight.params import chain, validate
-from keepsight.project import creating, first_run, pinned, presets, template, using
-from keepsight.project.tools import git
 from stages import check
 from workspace import REPOSITORY
 

@@ -5,9 +5,10 @@ import shutil
 import pytest
 
 import tiny
+from keepsight.commands import refresh as refreshing
+from keepsight.commands.project import pinned, template
+from keepsight.commands.project.tools import git
 from keepsight.errors import KeepsightError
-from keepsight.project import pinned, refreshing, template
-from keepsight.project.tools import git
 
 GDA, GIN = "src/keepsight/methods/gda.py", "gin/dfa-moe.gin"
 

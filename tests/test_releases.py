@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import released
-from keepsight.learning.checkpoint import Checkpoint
+from keepsight.artifacts.checkpoint import Checkpoint
 from workspace import REPOSITORY
 
 SINGLE = "arcl area dfa-moe ewc finetune gda joint keepsight lora lwf moe-adapters prototype replay zero-shot"

@@ -6,14 +6,14 @@ import re
 import numpy as np
 import pytest
 
-from keepsight.comparing import formats, ranking
-from keepsight.comparing.runs import collect
+from keepsight.artifacts.predictions import Evaluation
+from keepsight.artifacts.scr_files import scr_from_files
+from keepsight.artifacts.storage import read_json
+from keepsight.commands.compare import collect
+from keepsight.commands.project.tools import git
 from keepsight.errors import KeepsightError
-from keepsight.metrics.scr_files import scr_from_files
 from keepsight.params import chain
-from keepsight.project.tools import git
-from keepsight.scenarios.predictions import Evaluation
-from keepsight.storage import read_json
+from keepsight.report.comparing import formats, ranking
 from workspace import Workspace
 
 

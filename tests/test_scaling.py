@@ -15,11 +15,11 @@ import yaml
 
 import tiny
 from keepsight.backbones.backbone import Backbone
-from keepsight.backbones.device import device
+from keepsight.distributed import launching
+from keepsight.distributed.device import device
+from keepsight.distributed.memory import Memory
 from keepsight.errors import KeepsightError, exit_on_error
 from keepsight.params import RESOURCES, load
-from keepsight.scaling import launching
-from keepsight.scaling.memory import Memory
 from variants import VARIANTS, assert_same_outputs, learn, planned
 from workspace import REPOSITORY
 

@@ -13,10 +13,11 @@ from PIL import Image
 
 import keepsight
 import tiny
+from keepsight.artifacts.storage import digest
+from keepsight.commands import export as exporting
+from keepsight.commands.project import template
 from keepsight.errors import KeepsightError, exit_on_error
-from keepsight.project import template
-from keepsight.serving import exporting, files
-from keepsight.storage import digest
+from keepsight.inference import files
 from projects import Project
 from workspace import Workspace
 
@@ -82,7 +83,7 @@ def test_an_image_is_read_as_the_shards_read_it(tmp_path):
 def test_bad_input_is_named_before_the_model_loads(exported, tmp_path):
     model, good = keepsight.load(exported), tiny.picture("cat", 0)
     tiny.write(tmp_path, {"photos/a.jpg": b"no", "empty/notes.txt": ""})
-    with mock.patch("keepsight.serving.model.load_method", side_effect=AssertionError):
+    with mock.patch("keepsight.inference.model.load_method", side_effect=AssertionError):
         for arguments, message in [
             (
                 ([tmp_path / "photos", good, tmp_path / "gone.png"],),

@@ -9,9 +9,9 @@ import webdataset
 from PIL import Image
 
 import tiny
+from keepsight.artifacts.images import decode
+from keepsight.artifacts.shards import Shards
 from keepsight.data import sharding
-from keepsight.data.images import decode
-from keepsight.data.shards import Shards
 from keepsight.errors import KeepsightError
 from storing import Stored
 from test_images import ODD_IMAGES, rotated_photo

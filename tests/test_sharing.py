@@ -7,9 +7,9 @@ import pytest
 from moto.server import ThreadedMotoServer
 from s3fs import S3FileSystem
 
+from keepsight.commands.project.tools import dvc, git
 from keepsight.errors import KeepsightError
 from keepsight.params import chain
-from keepsight.project.tools import dvc, git
 from projects import Project
 
 SHARED = ("backbone", "shard", "zero_shot", "features")

@@ -12,7 +12,7 @@ import pytest
 
 import tiny
 from keepsight.data import naming
-from keepsight.data.sources import archives
+from keepsight.data.readers import archives
 from keepsight.errors import KeepsightError
 from storing import Stored, expected
 

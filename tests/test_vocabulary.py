@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tiny
-from keepsight.data.features import Features
+from keepsight.artifacts.features import Features
 from keepsight.learning.method import Method
 from keepsight.methods.moe_adapters import MoeAdapters
 from keepsight.scenarios.class_incremental import vocabulary

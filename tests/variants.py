@@ -5,10 +5,10 @@ import torch
 from safetensors.numpy import load_file
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from keepsight.artifacts.storage import read_json, write_json
+from keepsight.distributed.splitting import joined
 from keepsight.learning.configuration import method_files
 from keepsight.params import chain
-from keepsight.scaling.splitting import joined
-from keepsight.storage import read_json, write_json
 from workspace import REPOSITORY, methods_of
 
 EXTRA = {

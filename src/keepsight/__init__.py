@@ -14,11 +14,11 @@ _IMPORTED = time.time()
 compat.install()
 
 # Imported by name, and on first use: every stage runs this file, and must not depend on what these two import.
-_LATE = {"load": "keepsight.serving.model", "run": "keepsight.commands.run"}
+_LATE = {"load": "keepsight.inference.model", "run": "keepsight.commands.run"}
 
 if TYPE_CHECKING:
     from keepsight.commands.run import run
-    from keepsight.serving.model import load
+    from keepsight.inference.model import load
 else:
 
     def __getattr__(name: str) -> Any:

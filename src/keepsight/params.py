@@ -9,8 +9,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from keepsight.distributed.memory import Memory
 from keepsight.errors import KeepsightError, brief, unknown
-from keepsight.scaling.memory import Memory
 
 MOST_TASKS = 1000
 # They say how the work is spread. Like the device, they change only its rounding, so no stage depends on them.

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
-from keepsight.scaling.roles import is_silent
+from keepsight.distributed.roles import is_silent
 
 T = TypeVar("T")
 

@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from keepsight.artifacts.storage import Format
 from keepsight.params import Scenario
-from keepsight.storage import Format
 
 DETAILS = Format("keepsight-details", 1)
 FILE = "details.json"

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from keepsight.storage import Format
+from keepsight.artifacts.storage import Format
 
 FACTS = Format("keepsight-facts", 1)
 

@@ -16,17 +16,17 @@ from PIL.Image import Image
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from keepsight.artifacts.backbone_info import BackboneInfo
+from keepsight.artifacts.images import Blob, decode
+from keepsight.artifacts.storage import require_whole
 from keepsight.backbones import blocks, loading
-from keepsight.backbones.device import device
-from keepsight.backbones.folder import BackboneInfo
-from keepsight.data.images import Blob, decode
-from keepsight.data.parallel import prefetched
+from keepsight.distributed import splitting
+from keepsight.distributed.device import device
+from keepsight.distributed.memory import UNLIMITED, Memory, keep_freed_memory
+from keepsight.distributed.parallel import prefetched
+from keepsight.distributed.splitting import Rows
 from keepsight.errors import KeepsightError
 from keepsight.progress import track
-from keepsight.scaling import splitting
-from keepsight.scaling.memory import UNLIMITED, Memory, keep_freed_memory
-from keepsight.scaling.splitting import Rows
-from keepsight.storage import require_whole
 
 _MOST_IMAGES = 256
 

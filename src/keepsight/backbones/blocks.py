@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from keepsight.scaling.splitting import repeating
+from keepsight.distributed.splitting import repeating
 
 TAPS = 4
 TOKENS_IN_CACHE = 1600  # on a CPU, a larger batch of a ViT-B is a fifth slower

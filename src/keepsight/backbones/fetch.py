@@ -10,13 +10,13 @@ from open_clip.hf_model import HFTextEncoder
 from open_clip.pretrained import download_pretrained_from_hf
 from safetensors.torch import save_file
 
+from keepsight.artifacts.backbone_info import CONFIG_FILE, WEIGHTS_FILE, BackboneInfo
+from keepsight.artifacts.storage import digest, read_json, write_json
 from keepsight.backbones import plain_vit, stitched
-from keepsight.backbones.folder import CONFIG_FILE, WEIGHTS_FILE, BackboneInfo
 from keepsight.backbones.generative import fetch as generative
 from keepsight.backbones.loading import load_model
 from keepsight.backbones.names import Source, display_name
 from keepsight.errors import KeepsightError, unknown
-from keepsight.storage import digest, read_json, write_json
 
 
 class WeightsUnavailableError(KeepsightError):

@@ -7,8 +7,8 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from keepsight.backbones.folder import CONFIG_FILE, BackboneInfo
-from keepsight.storage import read_json
+from keepsight.artifacts.backbone_info import CONFIG_FILE, BackboneInfo
+from keepsight.artifacts.storage import read_json
 
 _kept: ContextVar[dict[object, Any] | None] = ContextVar("kept", default=None)
 

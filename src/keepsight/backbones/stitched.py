@@ -18,8 +18,8 @@ from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from keepsight.artifacts.storage import read_json
 from keepsight.progress import track
-from keepsight.storage import read_json
 
 TEMPLATES = ("{}", "a photo of a {}.", "a picture of a {}.", "an image of the {}.", "a close-up photo of a {}.")
 RIDGE = 0.1  # times the mean diagonal of the Gram matrix

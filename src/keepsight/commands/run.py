@@ -13,17 +13,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from keepsight.artifacts.details import Details, Summary
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.storage import read_json
+from keepsight.commands import export as exporting
+from keepsight.commands.project import pinned, standalone
+from keepsight.commands.project.choice import choice_of
+from keepsight.commands.project.tools import dvc_repro, find_project, is_project, with_own_copy
 from keepsight.errors import KeepsightError
-from keepsight.layout import Layout
 from keepsight.pipeline import release, runner
-from keepsight.project import pinned, standalone
-from keepsight.project.choice import choice_of
-from keepsight.project.tools import dvc_repro, find_project, is_project, with_own_copy
-from keepsight.serving import exporting
-from keepsight.storage import read_json
 
 if TYPE_CHECKING:
-    from keepsight.serving.model import Model
+    from keepsight.inference.model import Model
 
 Place = str | os.PathLike[str]
 DEFAULT_OUT = "keepsight-run"
@@ -61,7 +61,7 @@ class Run:
 
     @cached_property
     def model(self) -> "Model":
-        from keepsight.serving.model import load  # imports torch
+        from keepsight.inference.model import load  # imports torch
 
         return load(self._exported(), trust_code=True)
 
@@ -117,7 +117,7 @@ def in_project(layout: Layout, until: str | None = None, choices: Mapping[str, A
         return
     pinned.put_in_place(layout)
     if choices:
-        from keepsight.project import using  # imports torch
+        from keepsight.commands import use as using  # imports torch
 
         using.use(layout, choice_of(choices))
     if apart:

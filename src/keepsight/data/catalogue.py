@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from keepsight.data.store import Kind
+from keepsight.artifacts.store import Kind
 
 
 @dataclass(frozen=True)

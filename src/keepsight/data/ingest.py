@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from keepsight.data import naming, store
-from keepsight.data.images import BadImageError, Blob, decode
-from keepsight.data.parallel import run_jobs
+from keepsight.artifacts import store
+from keepsight.artifacts.images import BadImageError, Blob, decode
+from keepsight.data import naming
+from keepsight.data.readers.listing import Entry, Listing, natural, read_lines
 from keepsight.data.sampling import HELD_OUT_SHARE, held_out
-from keepsight.data.sources.listing import Entry, Listing, natural, read_lines
+from keepsight.distributed.parallel import run_jobs
 from keepsight.errors import KeepsightError, brief
 
 _IMAGES_PER_JOB = 1000

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from keepsight.data.sources.listing import read_lines
-from keepsight.data.sources.tables import find_table
+from keepsight.data.readers.listing import read_lines
+from keepsight.data.readers.tables import find_table
 from keepsight.errors import KeepsightError, brief
 
 DEFAULT_TEMPLATES = ["a photo of a {}."]

@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from keepsight.data.shards import Shards
-from keepsight.storage import Array
+from keepsight.artifacts.shards import Shards
+from keepsight.artifacts.storage import Array
 
 HELD_OUT_SHARE = 0.2
 

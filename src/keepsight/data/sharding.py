@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image
 
-from keepsight.data import store
-from keepsight.data.images import BadImageError, decode, open_header
-from keepsight.data.parallel import run_jobs
-from keepsight.data.shards import INDEX_FILE, MANIFEST, MANIFEST_FILE, TARGETS_FILE
+from keepsight.artifacts import store
+from keepsight.artifacts.images import BadImageError, decode, open_header
+from keepsight.artifacts.shards import INDEX_FILE, MANIFEST, MANIFEST_FILE, TARGETS_FILE
+from keepsight.artifacts.storage import damaged, digest, write_arrays, write_text
+from keepsight.distributed.parallel import run_jobs
 from keepsight.errors import KeepsightError
-from keepsight.storage import damaged, digest, write_arrays, write_text
 
 SHARD_IMAGES = 1000
 MAX_SHORTER_SIDE = 512  # pixels; above what the backbones take, and far quicker to decode than a camera's file

@@ -13,10 +13,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from keepsight.artifacts.images import Blob, decode
 from keepsight.backbones.backbone import Backbone
-from keepsight.data.images import Blob, decode
+from keepsight.distributed.splitting import own_stream
 from keepsight.learning.inputs import Images
-from keepsight.scaling.splitting import own_stream
 
 Step = Literal[
     "flip",

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from keepsight.artifacts.images import Blob
 from keepsight.backbones.backbone import Backbone
-from keepsight.data.images import Blob
 
 
 def _no_inner(blobs: Sequence[Blob]) -> Tensor:

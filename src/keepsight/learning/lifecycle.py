@@ -12,17 +12,17 @@ import torch
 from accelerate.utils import set_seed
 from safetensors import SafetensorError
 
+from keepsight.artifacts.checkpoint import STATE_FILE, Checkpoint
 from keepsight.artifacts.facts import Facts
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.plan_files import Plan
+from keepsight.artifacts.storage import damaged, digest, write_bytes
+from keepsight.artifacts.views import ViewRequest
 from keepsight.backbones.backbone import Backbone
-from keepsight.data.views import ViewRequest
 from keepsight.errors import KeepsightError, brief
-from keepsight.layout import Layout
 from keepsight.learning import configuration
-from keepsight.learning.checkpoint import STATE_FILE, Checkpoint
 from keepsight.learning.method import Learner, Lesson, Method
 from keepsight.learning.trainer import Trainer
-from keepsight.scenarios.plan_files import Plan
-from keepsight.storage import damaged, digest, write_bytes
 
 
 def describe(

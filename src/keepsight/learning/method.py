@@ -11,8 +11,8 @@ from pydantic import AfterValidator
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from keepsight.artifacts.views import ViewRequest
 from keepsight.backbones.backbone import Backbone
-from keepsight.data.views import ViewRequest
 from keepsight.learning.inputs import Classes, Images, Task
 from keepsight.learning.trainer import Trainer
 

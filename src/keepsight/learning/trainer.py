@@ -12,11 +12,11 @@ from accelerate import Accelerator
 from accelerate.utils import send_to_device
 from torch import Tensor, nn
 
-from keepsight.backbones.device import device
-from keepsight.data.parallel import prefetched
+from keepsight.distributed.device import device
+from keepsight.distributed.parallel import prefetched
+from keepsight.distributed.splitting import average_gradients, processes, require_one_stream, summed
 from keepsight.errors import KeepsightError
 from keepsight.progress import track
-from keepsight.scaling.splitting import average_gradients, processes, require_one_stream, summed
 
 Schedule = Callable[[int, int], float]  # (step, all steps) -> a factor on every learning rate
 # A loss may yield the terms of a sum. Each is differentiated at once, so memory holds one term's graph.

@@ -14,8 +14,8 @@ from torch.nn.functional import cross_entropy, normalize
 from keepsight.backbones.backbone import Backbone
 from keepsight.learning.inputs import Classes, PixelExamples, Task
 from keepsight.learning.trainer import Trainer
-from keepsight.methods.experts import Experts, Mixture, RouterLog, adapt
-from keepsight.methods.tuning import Fraction, TowerTuning
+from keepsight.methods.parts.experts import Experts, Mixture, RouterLog, adapt
+from keepsight.methods.parts.tuning import Fraction, TowerTuning
 
 
 class DualPathway(nn.Module):

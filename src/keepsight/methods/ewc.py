@@ -9,11 +9,11 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
 from keepsight.backbones.backbone import Backbone
+from keepsight.distributed.splitting import own_rows, own_stream, summed
 from keepsight.learning.inputs import PixelExamples, Task
 from keepsight.learning.trainer import Trainer
-from keepsight.methods.weights import WeightTuning
+from keepsight.methods.parts.weights import WeightTuning
 from keepsight.progress import track
-from keepsight.scaling.splitting import own_rows, own_stream, summed
 
 
 def penalty(weights: Sequence[Tensor], anchors: Sequence[Tensor], fisher: Sequence[Tensor]) -> Tensor:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import gin
 
-from keepsight.methods.weights import WeightTuning
+from keepsight.methods.parts.weights import WeightTuning
 
 
 @gin.configurable

@@ -14,7 +14,7 @@ from torch.nn.functional import normalize
 from keepsight.backbones.backbone import Backbone
 from keepsight.learning.inputs import Images, Task
 from keepsight.learning.trainer import Trainer
-from keepsight.methods.heads import FrozenHeadMethod
+from keepsight.methods.parts.heads import FrozenHeadMethod
 
 
 @gin.configurable

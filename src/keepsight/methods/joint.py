@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import gin
 
-from keepsight.methods.weights import WeightTuning
+from keepsight.methods.parts.weights import WeightTuning
 
 
 @gin.configurable

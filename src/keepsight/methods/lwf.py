@@ -10,7 +10,7 @@ from torch.nn.functional import kl_div
 
 from keepsight.learning.inputs import PixelExamples, Task
 from keepsight.learning.trainer import Trainer
-from keepsight.methods.weights import WeightTuning
+from keepsight.methods.parts.weights import WeightTuning
 
 
 def distillation_loss(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:

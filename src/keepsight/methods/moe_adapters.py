@@ -7,8 +7,8 @@ import gin
 from pydantic import PositiveInt
 
 from keepsight.backbones.backbone import Backbone
-from keepsight.methods.experts import SCALE, Experts, Mixture, RouterLog, adapt
-from keepsight.methods.tuning import Fraction, SequentialTuning
+from keepsight.methods.parts.experts import SCALE, Experts, Mixture, RouterLog, adapt
+from keepsight.methods.parts.tuning import Fraction, SequentialTuning
 
 
 @gin.configurable

@@ -11,7 +11,7 @@ from keepsight.backbones.backbone import Backbone
 from keepsight.learning.inputs import Images, Task
 from keepsight.learning.method import cosines
 from keepsight.learning.trainer import Trainer
-from keepsight.methods.heads import FrozenHeadMethod
+from keepsight.methods.parts.heads import FrozenHeadMethod
 
 
 @gin.configurable

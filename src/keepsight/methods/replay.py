@@ -11,7 +11,7 @@ from torch import Tensor
 from keepsight.backbones.backbone import Backbone
 from keepsight.learning.inputs import PixelExamples, Task
 from keepsight.learning.trainer import Trainer
-from keepsight.methods.weights import WeightTuning
+from keepsight.methods.parts.weights import WeightTuning
 
 
 class WithMemory:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keepsight.storage import Array
+from keepsight.artifacts.storage import Array
 
 
 def drift(before: Array, after: Array) -> float:

@@ -4,12 +4,12 @@ import sys
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
+from keepsight.artifacts.checkpoint import Checkpoint
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.storage import Format, digest
 from keepsight.errors import KeepsightError, brief
-from keepsight.layout import Layout
-from keepsight.learning.checkpoint import Checkpoint
 from keepsight.pipeline.imports import Walk
 from keepsight.pipeline.release import PACKAGE
-from keepsight.storage import Format, digest
 
 CODE = Format("keepsight-code", 1)
 

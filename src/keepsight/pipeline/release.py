@@ -3,9 +3,9 @@
 from pathlib import Path
 
 import keepsight
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.storage import Format, digest
 from keepsight.errors import KeepsightError, brief
-from keepsight.layout import Layout
-from keepsight.storage import Format, digest
 
 PACKAGE = Path(keepsight.__file__).parent
 HOME = PACKAGE / "_template" if (PACKAGE / "_template").is_dir() else PACKAGE.parents[1]  # a wheel, or a clone

@@ -10,9 +10,9 @@ from importlib import import_module
 from pathlib import Path
 
 import keepsight
+from keepsight.artifacts.layout import Layout
 from keepsight.backbones.loading import keeping_models
 from keepsight.errors import KeepsightError, brief
-from keepsight.layout import Layout
 from keepsight.learning.own_code import OwnCode
 from keepsight.params import Params, load
 from keepsight.pipeline import graph, release, script

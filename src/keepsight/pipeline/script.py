@@ -8,11 +8,11 @@ from contextlib import nullcontext
 from contextvars import ContextVar
 from pathlib import Path
 
+from keepsight.artifacts.layout import Layout
+from keepsight.distributed.roles import is_launched
 from keepsight.errors import exit_on_error
-from keepsight.layout import Layout
 from keepsight.params import Params, load
 from keepsight.pipeline import digests, graph, release
-from keepsight.scaling.roles import is_launched
 
 # While `keepsight run` hosts a stage: the modules that were loaded before that stage began.
 HOSTED: ContextVar[frozenset[str] | None] = ContextVar("hosted", default=None)
@@ -26,7 +26,7 @@ def run(stage: Callable[..., None], splits: bool = False) -> None:
         release.require_pinned(layout)
         params = load(layout.params)
         if splits and params.processes > 1:
-            from keepsight.scaling import launching  # imports torch
+            from keepsight.distributed import launching  # imports torch
 
             if is_launched():
                 launching.join(json.dumps([name, arguments, params.model_dump()]))

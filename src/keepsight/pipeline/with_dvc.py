@@ -13,8 +13,8 @@ from dvc.repo import Repo
 from dvc.stage.cache import RunCacheNotFoundError
 from dvc.stage.decorators import rwlocked, unlocked_repo
 
+from keepsight.artifacts.layout import Layout
 from keepsight.errors import KeepsightError
-from keepsight.layout import Layout
 from keepsight.pipeline import graph
 
 # Writing dvc.lock takes longer than many stages do. After a kill, the run cache has whatever it lacks.

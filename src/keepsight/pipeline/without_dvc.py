@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from keepsight.layout import Layout
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.storage import Format, digest, digest_of
 from keepsight.params import load
 from keepsight.pipeline import graph
-from keepsight.storage import Format, digest, digest_of
 
 LEDGER = Format("keepsight-ledger", 1)
 LEDGER_FILE = "ledger.json"

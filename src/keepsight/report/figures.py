@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from keepsight.artifacts.storage import Array
 from keepsight.report.content import Curve
-from keepsight.storage import Array
 
 Drawing = Callable[[Axes], None]
 

@@ -7,7 +7,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from keepsight.data.images import decode
+from keepsight.artifacts.images import decode
 
 THUMBNAIL = 192  # pixels
 

@@ -1,7 +1,7 @@
 """The three scenarios, by name."""
 
 from keepsight import params
-from keepsight.data.store import Kind
+from keepsight.artifacts.store import Kind
 from keepsight.scenarios.class_incremental.scenario import ClassIncremental
 from keepsight.scenarios.generation.scenario import Generation
 from keepsight.scenarios.multi_label.scenario import MultiLabel

@@ -12,20 +12,20 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from keepsight.artifacts.details import Details, Summary
+    from keepsight.artifacts.layout import Layout
+    from keepsight.artifacts.plan_files import Plan
+    from keepsight.artifacts.predictions import Evaluation
+    from keepsight.artifacts.shards import Shards
+    from keepsight.artifacts.store import Card, Kind
     from keepsight.backbones.backbone import Backbone
     from keepsight.backbones.generative.responding import Item
     from keepsight.data.sampling import Selection
-    from keepsight.data.shards import Shards
-    from keepsight.data.store import Card, Kind
-    from keepsight.layout import Layout
+    from keepsight.distributed.memory import Memory
     from keepsight.learning.inputs import Query, Task
     from keepsight.learning.method import Learner
     from keepsight.params import Params
     from keepsight.report.content import Report
-    from keepsight.scaling.memory import Memory
-    from keepsight.scenarios.findings import Findings
-    from keepsight.scenarios.plan_files import Plan
-    from keepsight.scenarios.predictions import Evaluation
+    from keepsight.scenarios.parts.findings import Findings
 
 
 class Scenario(Protocol):

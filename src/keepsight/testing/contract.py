@@ -15,17 +15,17 @@ from safetensors.torch import load_file
 from scipy.special import expit
 from torch import Tensor
 
-from keepsight.data import embeddings
-from keepsight.data.features import Features
-from keepsight.data.images import Blob
-from keepsight.data.shards import TARGETS_FILE, Shards
-from keepsight.data.texts import load_responses
+from keepsight.artifacts import embeddings
+from keepsight.artifacts import presence as scores
+from keepsight.artifacts.checkpoint import STATE_FILE, Checkpoint
+from keepsight.artifacts.features import Features
+from keepsight.artifacts.images import Blob
+from keepsight.artifacts.plan_files import Plan, train_file
+from keepsight.artifacts.shards import TARGETS_FILE, Shards
+from keepsight.artifacts.texts import load_responses
 from keepsight.errors import KeepsightError
-from keepsight.learning.checkpoint import STATE_FILE, Checkpoint
 from keepsight.learning.inputs import Classes, Images
 from keepsight.learning.lifecycle import learn_task
-from keepsight.scenarios.multi_label import scores
-from keepsight.scenarios.plan_files import Plan, train_file
 from keepsight.testing import samples
 from keepsight.testing.workspace import LEARNED, UPSTREAM, Workspace
 

@@ -5,28 +5,28 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from keepsight.artifacts.features import Features
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.plan_files import Plan, evaluate_file
+from keepsight.artifacts.predictions import Evaluation
+from keepsight.artifacts.shards import Shards
+from keepsight.artifacts.storage import Array, read_json
+from keepsight.artifacts.store import read_samples
+from keepsight.artifacts.texts import read_items
 from keepsight.backbones.backbone import Backbone
-from keepsight.backbones.device import device
 from keepsight.backbones.generative.responding import Item
-from keepsight.data.features import Features
+from keepsight.commands.export import export
 from keepsight.data.ingest import Choices, ingest
-from keepsight.data.shards import Shards
-from keepsight.data.sources import detection
-from keepsight.data.store import read_samples
-from keepsight.data.texts import read_items
-from keepsight.layout import Layout
+from keepsight.data.readers import detection
+from keepsight.distributed.device import device
+from keepsight.distributed.memory import UNLIMITED
+from keepsight.inference.model import Model, load
 from keepsight.learning.inputs import Classes, Images
 from keepsight.learning.lifecycle import load_method
 from keepsight.params import Params, chain
 from keepsight.pipeline import release, runner
-from keepsight.scaling.memory import UNLIMITED
 from keepsight.scenarios.choice import scenario_named
-from keepsight.scenarios.plan_files import Plan, evaluate_file
-from keepsight.scenarios.predictions import Evaluation
-from keepsight.scenarios.reading import Labelled, Reader
-from keepsight.serving.exporting import export
-from keepsight.serving.model import Model, load
-from keepsight.storage import Array, read_json
+from keepsight.scenarios.parts.reading import Labelled, Reader
 from keepsight.testing import samples
 
 LEARNED = "animals"

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from keepsight.artifacts.storage import read_json
 from keepsight.backbones.backbone import Backbone
 from keepsight.backbones.generative import qformer_text
 from keepsight.backbones.generative.decoding import Decoding
 from keepsight.backbones.generative.families import FAMILIES, Parts
-from keepsight.storage import read_json
 
 MAX_TEXT_TOKENS = 128  # a longer question or training text is cut
 MAX_OCR_TOKENS = 30

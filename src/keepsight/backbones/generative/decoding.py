@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from keepsight.storage import Format
+from keepsight.artifacts.storage import Format
 
 DECODING = Format("keepsight-decoding", 1)
 FILE = "decoding.json"

@@ -8,12 +8,12 @@ from huggingface_hub import snapshot_download
 from pydantic import TypeAdapter, ValidationError
 from transformers import AutoConfig
 
-from keepsight.backbones.folder import BackboneInfo
+from keepsight.artifacts.backbone_info import BackboneInfo
+from keepsight.artifacts.storage import digest
 from keepsight.backbones.generative import qformer_text
 from keepsight.backbones.generative.decoding import DEFAULTS, Decoding
 from keepsight.backbones.names import Source, display_name
 from keepsight.errors import KeepsightError, unknown
-from keepsight.storage import digest
 
 _FILES = ("*.json", "*.safetensors", "merges.txt")
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from keepsight.artifacts import embeddings
+from keepsight.artifacts.images import Blob
 from keepsight.backbones.generative.captioner import Captioner, Tokens
-from keepsight.data import embeddings
-from keepsight.data.images import Blob
+from keepsight.distributed.splitting import joined, own_rows
 from keepsight.progress import track
-from keepsight.scaling.splitting import joined, own_rows
 
 
 @dataclass(frozen=True, slots=True)

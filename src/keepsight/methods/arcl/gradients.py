@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from keepsight.distributed.splitting import processes, summed
 from keepsight.methods.arcl.attention import Inside
-from keepsight.scaling.splitting import processes, summed
 
 RATIO_LIMIT = 10.0
 

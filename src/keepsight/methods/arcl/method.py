@@ -18,8 +18,8 @@ from keepsight.learning.trainer import Phase, Trainer, step_decay
 from keepsight.methods.arcl import masks
 from keepsight.methods.arcl.attention import Inside, self_attentions
 from keepsight.methods.arcl.gradients import masked_gradient, scale_steps
-from keepsight.methods.gaussians import ClassGaussians
-from keepsight.methods.heads import HeadMethod
+from keepsight.methods.parts.gaussians import ClassGaussians
+from keepsight.methods.parts.heads import HeadMethod
 
 
 @gin.configurable

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from keepsight.data.sources.tables import find_table
+from keepsight.artifacts.storage import read_json
+from keepsight.data.readers.tables import find_table
 from keepsight.errors import KeepsightError
-from keepsight.storage import read_json
 
 # More than the largest K in use, so that the text basis has full rank.
 TEMPLATES = (

@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 from torch.utils.data import TensorDataset
 
+from keepsight.artifacts.views import ViewRequest
 from keepsight.backbones.backbone import Backbone
-from keepsight.data.views import ViewRequest
 from keepsight.errors import brief
 from keepsight.learning.inputs import Classes, Images, Task, fill
 from keepsight.learning.trainer import Phase, Trainer, step_decay
@@ -26,8 +26,8 @@ from keepsight.methods.area.experts import (
     intervention_loss,
 )
 from keepsight.methods.area.sphere import Anchors, pga, uncentred_svd
-from keepsight.methods.gaussians import ClassGaussians
-from keepsight.methods.heads import FrozenHeadMethod
+from keepsight.methods.parts.gaussians import ClassGaussians
+from keepsight.methods.parts.heads import FrozenHeadMethod
 
 VIEWS = 3
 _QUERIES_AT_ONCE = 1024

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import register_parametrization
 
-from keepsight.methods.weights import LowRankUpdate
+from keepsight.methods.parts.weights import LowRankUpdate
 
 RANK, ALPHA = 16, 32
 

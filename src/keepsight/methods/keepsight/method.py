@@ -14,8 +14,8 @@ from keepsight.backbones.backbone import Backbone
 from keepsight.learning.inputs import Classes, Images, Task
 from keepsight.learning.method import cosines
 from keepsight.learning.trainer import Trainer
-from keepsight.methods.heads import FrozenHeadMethod
 from keepsight.methods.keepsight.levels import Level, Metric, log_radii
+from keepsight.methods.parts.heads import FrozenHeadMethod
 
 LEAST_SPREAD = 0.05  # of log distances, for the first few images
 _IMAGES_AT_ONCE = 1024

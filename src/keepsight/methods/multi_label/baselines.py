@@ -11,7 +11,7 @@ from keepsight.backbones.backbone import Backbone
 from keepsight.learning.inputs import Classes, Images, PixelExamples, Task
 from keepsight.learning.method import MultiLabelMethod, softmax_logits
 from keepsight.learning.trainer import Trainer
-from keepsight.methods.weights import WeightTuning
+from keepsight.methods.parts.weights import WeightTuning
 from keepsight.methods.zero_shot import ZeroShot
 
 

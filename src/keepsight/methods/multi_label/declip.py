@@ -11,12 +11,12 @@ from torch import Tensor, nn
 from torch.nn.functional import logsigmoid, normalize
 
 from keepsight.backbones.backbone import Backbone
+from keepsight.distributed.splitting import own_rows, processes
 from keepsight.learning.augmentation import Augmentation, augment
 from keepsight.learning.inputs import Classes, Images, PixelExamples, Task
 from keepsight.learning.method import MultiLabelMethod, cosines, softmax_logits
 from keepsight.learning.trainer import Phase, Trainer, constant, warm_cosine
 from keepsight.methods.multi_label.prompts import PromptedImage, PromptedText
-from keepsight.scaling.splitting import own_rows, processes
 
 POOLING_SHARPNESS = 20
 LOSS_SCALE = 0.03

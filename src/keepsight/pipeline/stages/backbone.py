@@ -1,8 +1,8 @@
 """Fetch the pretrained model, and save it as a folder that loads offline."""
 
+from keepsight.artifacts.layout import Layout
 from keepsight.backbones.fetch import save_backbone
 from keepsight.backbones.names import resolve
-from keepsight.layout import Layout
 from keepsight.params import Params
 
 

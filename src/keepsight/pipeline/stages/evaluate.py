@@ -1,10 +1,10 @@
 """Score the model as it stands after one task."""
 
-from keepsight.layout import Layout
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.plan_files import Plan, evaluate_file
 from keepsight.learning.lifecycle import load_method
 from keepsight.params import Params
 from keepsight.scenarios.choice import scenario_named
-from keepsight.scenarios.plan_files import Plan, evaluate_file
 
 
 def evaluate(layout: Layout, params: Params, task: str) -> None:

@@ -1,8 +1,8 @@
 """Choose one dataset's training images, and encode them with the frozen model."""
 
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.shards import Shards
 from keepsight.data.sampling import training_images
-from keepsight.data.shards import Shards
-from keepsight.layout import Layout
 from keepsight.params import Params
 from keepsight.scenarios.choice import scenario_named
 

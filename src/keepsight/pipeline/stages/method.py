@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from keepsight.artifacts.facts import Facts
-from keepsight.layout import Layout
+from keepsight.artifacts.layout import Layout
 from keepsight.learning.configuration import imports
 from keepsight.learning.lifecycle import describe
 from keepsight.params import Params

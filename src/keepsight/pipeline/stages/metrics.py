@@ -1,9 +1,9 @@
 """Work out the scenario's scores, forgetting and SCR."""
 
+from keepsight.artifacts.layout import Layout
 from keepsight.data.catalogue import Catalogue
-from keepsight.layout import Layout
 from keepsight.params import Params
-from keepsight.scenarios import results
+from keepsight.pipeline import results
 from keepsight.scenarios.choice import scenario_named
 
 

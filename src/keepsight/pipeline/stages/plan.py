@@ -1,6 +1,6 @@
 """Split the classes into tasks."""
 
-from keepsight.layout import Layout
+from keepsight.artifacts.layout import Layout
 from keepsight.params import Params
 from keepsight.scenarios.choice import scenario_named
 

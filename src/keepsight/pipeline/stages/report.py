@@ -1,8 +1,8 @@
 """Show the results to a person."""
 
-from keepsight.layout import Layout
+from keepsight.artifacts.layout import Layout
 from keepsight.params import Params
-from keepsight.scenarios import reporting
+from keepsight.pipeline import reporting
 from keepsight.scenarios.choice import scenario_named
 
 

@@ -1,7 +1,7 @@
 """Write one dataset as WebDataset tars."""
 
+from keepsight.artifacts.layout import Layout
 from keepsight.data.sharding import write_shards
-from keepsight.layout import Layout
 from keepsight.params import Params
 
 

@@ -1,8 +1,8 @@
 """Measure how near each task lies to each upstream dataset."""
 
-from keepsight.layout import Layout
+from keepsight.artifacts.layout import Layout
 from keepsight.params import Params
-from keepsight.scenarios.similarity import write
+from keepsight.pipeline.similarity import write
 
 
 def similarity(layout: Layout, params: Params) -> None:

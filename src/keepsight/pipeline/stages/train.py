@@ -1,10 +1,10 @@
 """Teach the method one task."""
 
-from keepsight.layout import Layout
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.plan_files import Plan, train_file
 from keepsight.learning.lifecycle import learn_task, start_task
 from keepsight.params import Params
 from keepsight.scenarios.choice import scenario_named
-from keepsight.scenarios.plan_files import Plan, train_file
 
 
 def train(layout: Layout, params: Params, task: str) -> None:

@@ -1,8 +1,8 @@
 """Encode what the method asks for in one dataset: changed copies of training images, and its own prompt."""
 
-from keepsight.layout import Layout
+from keepsight.artifacts.layout import Layout
 from keepsight.params import Params
-from keepsight.scenarios import viewing
+from keepsight.pipeline import viewing
 from keepsight.scenarios.choice import scenario_named
 
 

@@ -1,8 +1,8 @@
 """Encode the images that one dataset is scored on, and score the frozen model on them."""
 
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.shards import Shards
 from keepsight.data.sampling import scored_images
-from keepsight.data.shards import Shards
-from keepsight.layout import Layout
 from keepsight.params import Params
 from keepsight.scenarios.choice import scenario_named
 

@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.plan_files import Plan
+from keepsight.artifacts.predictions import Evaluation
+from keepsight.artifacts.storage import write_json
 from keepsight.backbones.backbone import Backbone
-from keepsight.layout import Layout
 from keepsight.learning.inputs import Images
 from keepsight.scenarios.class_incremental import probes
 from keepsight.scenarios.class_incremental.vocabulary import Vocabulary
-from keepsight.scenarios.classifying import Score, frozen_scores, predict_apart, score_images
-from keepsight.scenarios.plan_files import Plan
-from keepsight.scenarios.predictions import Evaluation
-from keepsight.scenarios.reading import Labelled, Reader
-from keepsight.storage import write_json
+from keepsight.scenarios.parts.classifying import Score, frozen_scores, predict_apart, score_images
+from keepsight.scenarios.parts.reading import Labelled, Reader
 
 
 @dataclass(frozen=True)

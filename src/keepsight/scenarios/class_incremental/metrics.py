@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.plan_files import Plan
+from keepsight.artifacts.predictions import Evaluation
 from keepsight.data.naming import duplicates
 from keepsight.errors import brief
-from keepsight.layout import Layout
 from keepsight.metrics import accuracy, bootstrap
 from keepsight.metrics.attention import drift
 from keepsight.scenarios.class_incremental import probes
-from keepsight.scenarios.findings import Findings
-from keepsight.scenarios.plan_files import Plan
-from keepsight.scenarios.predictions import Evaluation
+from keepsight.scenarios.parts.findings import Findings
 
 OPEN_KEYS = [f"{model}open_{group}_accuracy" for group in ("downstream", "upstream") for model in ("", "frozen_")]
 

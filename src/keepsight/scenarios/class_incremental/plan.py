@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from keepsight.backbones.folder import BackboneInfo
-from keepsight.data.store import Card
-from keepsight.layout import Layout
+from keepsight.artifacts.backbone_info import BackboneInfo
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.store import Card
 from keepsight.params import Params
-from keepsight.scenarios import planning
+from keepsight.scenarios.parts import planning
 
 
 def check(params: Params, cards: Mapping[str, Card]) -> list[list[str]]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from keepsight.learning.inputs import Classes, Images
 from keepsight.learning.method import Method
-from keepsight.scenarios.classifying import checked
+from keepsight.scenarios.parts.classifying import checked
 
 
 def answer(method: Method, images: Images, classes: Classes) -> list[dict[str, Any]]:

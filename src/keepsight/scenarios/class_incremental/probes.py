@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from keepsight.storage import Array, read_arrays, read_json, write_arrays
+from keepsight.artifacts.storage import Array, read_arrays, read_json, write_arrays
 
 IMAGES_PER_TASK = 8
 FILE = "attention.safetensors"

@@ -7,14 +7,14 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from keepsight.artifacts.details import Details, Summary
-from keepsight.layout import Layout
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.plan_files import Plan
+from keepsight.artifacts.predictions import Evaluation, Predictions
+from keepsight.artifacts.storage import Array
+from keepsight.pipeline.reporting import GROUPS, SAMPLES, matrix_table, scored_files
 from keepsight.report import figures, text
 from keepsight.report.content import Curve, Gallery, Report, Sample, Table
 from keepsight.scenarios.class_incremental import probes
-from keepsight.scenarios.plan_files import Plan
-from keepsight.scenarios.predictions import Evaluation, Predictions
-from keepsight.scenarios.reporting import GROUPS, SAMPLES, matrix_table, scored_files
-from keepsight.storage import Array
 
 
 class _Loss(NamedTuple):

@@ -4,11 +4,11 @@ from typing import Any
 
 import torch
 
-from keepsight.layout import Layout
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.plan_files import Plan
 from keepsight.learning.inputs import Task
 from keepsight.learning.method import Learner, Method
-from keepsight.scenarios.plan_files import Plan
-from keepsight.scenarios.reading import Reader
+from keepsight.scenarios.parts.reading import Reader
 
 
 def task(layout: Layout, plan: Plan, method: Learner[Any]) -> Task:

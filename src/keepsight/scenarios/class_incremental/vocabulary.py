@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from keepsight.artifacts.predictions import Predictions
 from keepsight.learning.inputs import Classes
 from keepsight.learning.method import cosines
-from keepsight.scenarios.classifying import Score, checked
-from keepsight.scenarios.predictions import Predictions
-from keepsight.scenarios.reading import Labelled
+from keepsight.scenarios.parts.classifying import Score, checked
+from keepsight.scenarios.parts.reading import Labelled
 
 _IMAGES_AT_ONCE = 8192  # the papers' pool has thousands of names
 

@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from keepsight.artifacts import embeddings
+from keepsight.artifacts.features import Features
+from keepsight.artifacts.shards import Shards
+from keepsight.artifacts.storage import Array
+from keepsight.artifacts.texts import read_items, save_responses
 from keepsight.backbones.generative.captioner import Captioner
 from keepsight.backbones.generative.responding import Item, frozen_embeddings, respond
-from keepsight.data import embeddings
-from keepsight.data.features import Features
 from keepsight.data.sampling import Selection
-from keepsight.data.shards import Shards
-from keepsight.data.texts import read_items, save_responses
-from keepsight.scaling.splitting import joined
-from keepsight.storage import Array
+from keepsight.distributed.splitting import joined
 
 
 @torch.no_grad()

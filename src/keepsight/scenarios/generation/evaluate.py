@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.plan_files import Plan
+from keepsight.artifacts.predictions import Evaluation
+from keepsight.artifacts.shards import Shards
+from keepsight.artifacts.texts import read_items, save_responses
 from keepsight.backbones.backbone import Backbone
 from keepsight.backbones.generative.responding import Item
-from keepsight.data.shards import Shards
-from keepsight.data.texts import read_items, save_responses
-from keepsight.layout import Layout
-from keepsight.scenarios.plan_files import Plan
-from keepsight.scenarios.predictions import Evaluation
 
 
 def evaluate(layout: Layout, plan: Plan, respond: Callable[[Sequence[Item]], list[str]], backbone: Backbone) -> None:

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from keepsight.layout import Layout
-from keepsight.learning.checkpoint import Checkpoint
+from keepsight.artifacts.checkpoint import Checkpoint
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.plan_files import Plan
+from keepsight.artifacts.predictions import Evaluation
+from keepsight.artifacts.storage import Array
 from keepsight.metrics import accuracy, bootstrap, captions, vqa
-from keepsight.scenarios.findings import Findings
 from keepsight.scenarios.generation import topics
 from keepsight.scenarios.generation.scoring import read_tokenizer
-from keepsight.scenarios.plan_files import Plan
-from keepsight.scenarios.predictions import Evaluation
-from keepsight.storage import Array
+from keepsight.scenarios.parts.findings import Findings
 
 KEYS = ("cider", "bleu4", "spice", "vqa_accuracy")
 

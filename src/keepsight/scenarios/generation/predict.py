@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from keepsight.artifacts.images import Blob
 from keepsight.backbones.generative.responding import Item
-from keepsight.data.images import Blob
 from keepsight.learning.generation import GenerativeMethod
 
 

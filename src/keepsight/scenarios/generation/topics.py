@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from keepsight.data.shards import Shards
-from keepsight.data.texts import Stored, load_responses, read_items
-from keepsight.layout import Layout
-from keepsight.scenarios.plan_files import Plan
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.plan_files import Plan
+from keepsight.artifacts.shards import Shards
+from keepsight.artifacts.texts import Stored, load_responses, read_items
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.plan_files import Plan
+from keepsight.artifacts.shards import Shards
+from keepsight.artifacts.texts import read_items
 from keepsight.backbones.generative.responding import Item
-from keepsight.data.shards import Shards
-from keepsight.data.texts import read_items
-from keepsight.layout import Layout
 from keepsight.learning.method import Learner
-from keepsight.scenarios.plan_files import Plan
 
 
 def task(layout: Layout, plan: Plan, method: Learner[Any]) -> list[Item]:

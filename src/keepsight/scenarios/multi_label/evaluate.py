@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.plan_files import Plan
+from keepsight.artifacts.predictions import Evaluation
+from keepsight.artifacts.presence import Presence, Sheet
 from keepsight.backbones.backbone import Backbone
-from keepsight.layout import Layout
 from keepsight.learning.inputs import Classes
 from keepsight.learning.method import cosines, softmax_logits
-from keepsight.scenarios.classifying import Score, checked, predict_apart
-from keepsight.scenarios.multi_label.scores import Presence, Sheet
 from keepsight.scenarios.multi_label.transfer import shared_classes
-from keepsight.scenarios.plan_files import Plan
-from keepsight.scenarios.predictions import Evaluation
-from keepsight.scenarios.reading import Reader
+from keepsight.scenarios.parts.classifying import Score, checked, predict_apart
+from keepsight.scenarios.parts.reading import Reader
 
 
 @dataclass(frozen=True)

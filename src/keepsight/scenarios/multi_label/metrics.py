@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from keepsight.artifacts import presence as scores
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.plan_files import Plan
+from keepsight.artifacts.predictions import Evaluation
+from keepsight.artifacts.presence import Presence, Sheet
+from keepsight.artifacts.storage import Array
 from keepsight.errors import KeepsightError, brief
-from keepsight.layout import Layout
 from keepsight.metrics import accuracy, bootstrap, presence
-from keepsight.scenarios.findings import Findings
-from keepsight.scenarios.multi_label import scores
-from keepsight.scenarios.multi_label.scores import Presence, Sheet
-from keepsight.scenarios.plan_files import Plan
-from keepsight.scenarios.predictions import Evaluation
-from keepsight.storage import Array
+from keepsight.scenarios.parts.findings import Findings
 
 
 def measure(layout: Layout, plan: Plan, evaluations: Sequence[Evaluation]) -> Findings:

@@ -8,7 +8,7 @@ from scipy.special import expit
 from keepsight.learning.inputs import Classes, Images
 from keepsight.learning.method import MultiLabelMethod
 from keepsight.metrics.presence import predicted
-from keepsight.scenarios.classifying import checked
+from keepsight.scenarios.parts.classifying import checked
 
 
 def answer(method: MultiLabelMethod, images: Images, classes: Classes) -> list[dict[str, Any]]:

@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 from scipy.special import expit
 
+from keepsight.artifacts import presence as scores
 from keepsight.artifacts.details import Details, Summary
-from keepsight.layout import Layout
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.plan_files import Plan
 from keepsight.metrics.presence import THRESHOLD
+from keepsight.pipeline.reporting import GROUPS, SAMPLES, matrix_table, scored_files
 from keepsight.report import figures, text
 from keepsight.report.content import Curve, Gallery, Report, Sample, Table
-from keepsight.scenarios.multi_label import scores
-from keepsight.scenarios.plan_files import Plan
-from keepsight.scenarios.reporting import GROUPS, SAMPLES, matrix_table, scored_files
 
 DECISIONS = {
     "cf1": ("CF1", "mean F1 of the classes"),

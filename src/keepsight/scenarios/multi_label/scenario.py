@@ -10,19 +10,19 @@ from keepsight.scenarios.protocol import Scenario
 
 if TYPE_CHECKING:
     from keepsight.artifacts.details import Details, Summary
+    from keepsight.artifacts.layout import Layout
+    from keepsight.artifacts.plan_files import Plan
+    from keepsight.artifacts.predictions import Evaluation
+    from keepsight.artifacts.shards import Shards
+    from keepsight.artifacts.store import Card
     from keepsight.backbones.backbone import Backbone
     from keepsight.data.sampling import Selection
-    from keepsight.data.shards import Shards
-    from keepsight.data.store import Card
-    from keepsight.layout import Layout
+    from keepsight.distributed.memory import Memory
     from keepsight.learning.inputs import Query, Task
     from keepsight.learning.method import Learner
     from keepsight.params import Params
     from keepsight.report.content import Report
-    from keepsight.scaling.memory import Memory
-    from keepsight.scenarios.findings import Findings
-    from keepsight.scenarios.plan_files import Plan
-    from keepsight.scenarios.predictions import Evaluation
+    from keepsight.scenarios.parts.findings import Findings
 
 
 class MultiLabel(Scenario):
@@ -43,12 +43,12 @@ class MultiLabel(Scenario):
         return check(params, cards)
 
     def encode(self, backbone: Backbone, shards: Shards, chosen: Selection, out: Path) -> None:
-        from keepsight.scenarios.encoding import features
+        from keepsight.scenarios.parts.encoding import features
 
         features(backbone, shards, chosen, out)
 
     def baseline(self, backbone: Backbone, shards: Shards, chosen: Selection, out: Path) -> None:
-        from keepsight.scenarios.encoding import zero_shot
+        from keepsight.scenarios.parts.encoding import zero_shot
 
         zero_shot(backbone, shards, chosen, out)
 

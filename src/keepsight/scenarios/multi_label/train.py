@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.plan_files import Plan
 from keepsight.errors import KeepsightError, brief
-from keepsight.layout import Layout
 from keepsight.learning.inputs import Task
 from keepsight.learning.method import Learner, Method
-from keepsight.scenarios.plan_files import Plan
-from keepsight.scenarios.reading import Labelled, Reader
+from keepsight.scenarios.parts.reading import Labelled, Reader
 
 
 def task(layout: Layout, plan: Plan, method: Learner[Any]) -> Task:

@@ -1,0 +1,55 @@
+"""Read a sharded dataset. The index finds any image without a pass over the tars."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keepsight.artifacts.images import Blob
+from keepsight.artifacts.storage import Array, Format, damaged, read_arrays, read_json
+from keepsight.artifacts.store import Card
+
+MANIFEST = Format("keepsight-shards", 3)  # each version holds a card of that version
+MANIFEST_FILE = "manifest.json"
+INDEX_FILE = "index.safetensors"  # per split, [N, 4]: label, shard, offset, size
+TARGETS_FILE = "{split}-targets.json"  # each sample's `target`; a single-label dataset has none
+
+
+class Shards:
+    """One dataset's shards. A sample's id is its position in its split."""
+
+    def __init__(self, folder: Path) -> None:
+        manifest = MANIFEST.read(folder / MANIFEST_FILE)
+        self.card = Card(**manifest["card"])
+        self._folder = folder
+        self._shards = manifest["shards"]
+        self._index = read_arrays(folder / INDEX_FILE)
+
+    def labels(self, split: str) -> Array:
+        return self._index[split][:, 0]
+
+    def targets(self, split: str, ids: Array) -> list[Any]:
+        stored = read_json(self._folder / TARGETS_FILE.format(split=split))
+        return [stored[number] for number in ids.tolist()]
+
+    def presence(self, split: str, ids: Array) -> Array:
+        """bool [N, C]: the classes that each image shows."""
+        several = self.card.kind == "multi-label"
+        shown = np.zeros((len(ids), len(self.card.classes)), dtype=bool)
+        for row, labels in zip(shown, self.targets(split, ids) if several else self.labels(split)[ids], strict=True):
+            row[labels] = True
+        return shown
+
+    def blobs(self, split: str, ids: Array) -> list[Blob]:
+        paths = [self._folder / shard["file"] for shard in self._shards[split]]
+        for path, shard in zip(paths, self._shards[split], strict=True):
+            if path.stat().st_size != shard["bytes"]:
+                raise damaged(path)
+        return [Blob(paths[shard], offset, size) for _, shard, offset, size in self._index[split][ids].tolist()]
+
+    def digest(self, split: str) -> str:
+        """Changes with the split's images and labels, and with the class names and prompts."""
+        content = [self._shards[split], self.card.classes, self.card.templates]
+        return hashlib.sha256(json.dumps(content).encode()).hexdigest()

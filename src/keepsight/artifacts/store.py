@@ -1,0 +1,91 @@
+"""A dataset as it lies under `data/`: a card, and one zip of untouched image files per split."""
+
+import json
+import zipfile
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any, Literal
+
+from keepsight.artifacts.images import Blob
+from keepsight.artifacts.storage import Format
+
+CARD = Format("keepsight-dataset", 3)  # version 2 has no `ocr`, and version 1 no `kind` and no `images` either
+CARD_FILE = "dataset.json"
+SPLITS = ("train", "val", "test")
+_INDEX = "samples.json"
+
+Kind = Literal["single-label", "multi-label", "captions", "questions"]
+TEXT_KINDS: tuple[Kind, ...] = ("captions", "questions")
+
+
+@dataclass(frozen=True)
+class Card:
+    """What is known of a dataset without opening an image."""
+
+    classes: list[str]  # readable names, in label order; for captions and questions, the topics
+    templates: list[str]  # zero-shot prompts, with {} for the name
+    counts: dict[str, list[int]]  # images per split and class
+    origin: str  # where the split comes from
+    kind: Kind = "single-label"
+    # Per split. With several labels, fewer than `counts` add up to.
+    images: dict[str, int] = field(default_factory=dict)
+    ocr: bool = False  # whether its texts come with the words that were read in each image
+
+    def save(self, folder: Path) -> None:
+        CARD.write(folder / CARD_FILE, *self.stored())
+
+    def stored(self) -> tuple[dict[str, Any], int]:
+        """Its content, and the lowest format version that holds it."""
+        version = 3 if self.ocr else 1 if self.kind == "single-label" else 2
+        later = {1: ("kind", "images", "ocr"), 2: ("ocr",), 3: ()}[version]
+        return {key: value for key, value in asdict(self).items() if key not in later}, version
+
+    @classmethod
+    def load(cls, folder: Path) -> "Card":
+        return cls(**CARD.read(folder / CARD_FILE))
+
+    def size(self, split: str) -> int:
+        return self.images.get(split, sum(self.counts.get(split, ())))
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One stored image. `source` is its name in the user's files."""
+
+    member: str
+    label: int  # what sampling goes by: the class, the rarest of several classes, or the topic
+    source: str
+    target: Any = None  # all labels, or a list of [question, answers, *OCR tokens]; a caption has no question
+
+
+def stored_names(data: Path) -> list[str]:
+    """The datasets under a project's `data/`."""
+    return sorted(card.parent.name for card in data.glob(f"*/{CARD_FILE}"))
+
+
+def archive_path(folder: Path, split: str) -> Path:
+    return folder / f"{split}.zip"
+
+
+def write_split(folder: Path, split: str, images: Iterable[tuple[Blob, int, str, Any]]) -> None:
+    """Store (bytes, label, source name, target) rows. The same rows give the same file on any system."""
+    samples = []
+    with zipfile.ZipFile(archive_path(folder, split), "w") as archive:
+        for number, (blob, label, source, target) in enumerate(images):
+            sample = Sample(f"{number:08d}{PurePosixPath(source).suffix.lower()}", label, source, target)
+            archive.writestr(_member(sample.member), blob.read())
+            samples.append({key: value for key, value in asdict(sample).items() if value is not None})
+        archive.writestr(_member(_INDEX), json.dumps(samples))
+
+
+def read_samples(folder: Path, split: str) -> list[Sample]:
+    with zipfile.ZipFile(archive_path(folder, split)) as archive:
+        return [Sample(**sample) for sample in json.loads(archive.read(_INDEX))]
+
+
+def _member(name: str) -> zipfile.ZipInfo:
+    member = zipfile.ZipInfo(name)  # dated 1980
+    member.create_system = 3  # Unix, also when written on Windows
+    member.external_attr = 0o644 << 16
+    return member

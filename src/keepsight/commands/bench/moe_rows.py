@@ -1,0 +1,116 @@
+"""The measurements of DFA-MoE: one step, and a whole run."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from keepsight.artifacts.checkpoint import STATE_FILE
+from keepsight.artifacts.features import Features
+from keepsight.artifacts.plan_files import Plan, evaluate_file
+from keepsight.artifacts.shards import Shards
+from keepsight.commands.bench.plain import PlainClip
+from keepsight.commands.bench.plain_moe import PlainMoe
+from keepsight.commands.bench.timing import GRADIENT_TOLERANCE, TIMED_STEPS, Row, agreed, difference, speedup, timed
+from keepsight.commands.bench.workload import Workload
+from keepsight.distributed.device import device
+from keepsight.learning import configuration
+from keepsight.learning.inputs import Classes, Images, PixelExamples, Task, fill
+from keepsight.learning.lifecycle import load_method
+from keepsight.learning.trainer import Trainer
+from keepsight.scenarios.parts.reading import Reader
+
+# The plain loop takes one step a batch, on images as they are. Both sides must do the same work.
+SAME_WORK = ["extra_step = False", "augmentation = []", "crop_test_images = False"]
+
+
+def train_step_speedup(load: Workload) -> Row:
+    batch, count = load.sizes.step_batch, load.sizes.step_classes
+    data, nothing = load.dataset("stepped", count, batch // count, 1), torch.empty(batch, 0)
+    labels = torch.tensor([label for _, label in data.train])
+    images = Images(Shards(load.layout.shards(data.name)).blobs("train", np.arange(batch)), nothing)
+    bindings = [*SAME_WORK, f"batch_size = {batch}", f"epochs_b = {TIMED_STEPS}"]
+    config = configuration.resolve(load.layout.root / "gin", "dfa-moe", bindings=bindings)
+
+    def ours(precision: str) -> Any:
+        method = configuration.build(config)
+        method.attach(load.backbone(precision))
+        method.learned.to(device()).requires_grad_(False).eval()
+        return method
+
+    def theirs(precision: str) -> PlainMoe:
+        return PlainMoe(PlainClip(load.plain_name, precision), method)
+
+    # The check: one image of each class, in float32, with no dropout or gate noise.
+    method, few = ours("float32"), torch.tensor([labels.tolist().index(label) for label in range(count)])
+    classes = Classes(tuple(data.classes), fill([method.prompt_template], data.classes), nothing[:count])
+    for parameter in method.learned.parameters():  # at their start of 0, the experts would agree with anything
+        parameter += 0.02 * torch.randn_like(parameter)
+    (moe := theirs("float32")).learned.load_state_dict(dict(method.learned.named_parameters()))
+    pixels, truth = PixelExamples(method.backbone, images, labels.to(device()))[few]
+    found = _gradient(method.learned, lambda: method.stage_b_loss(classes, pixels, truth))
+    check = next(moe.clip.batches([data.train[row] for row in few]))
+    wanted = _gradient(moe.learned, lambda: moe.loss(*check, data.classes, stage_b=True))
+    apart = agreed(float((found - wanted).norm() / wanted.norm()), GRADIENT_TOLERANCE, "a step's gradients")
+
+    method = ours(load.precision)
+    task, examples = Task(images, labels, classes, 0, nothing, nothing), PixelExamples(method.backbone, images, labels)
+    method.stage_b_loss(classes, pixels, truth)  # to warm up
+    seconds, _ = timed(lambda: method.stage_b(task, examples, Trainer("bench", method.learned)))
+
+    def plain(precision: str) -> tuple[float, float]:
+        (moe := theirs(precision)).loss(*check, data.classes, stage_b=True)
+        return timed(lambda: moe.epoch(data.train * TIMED_STEPS, data.classes, True, batch))[0] / TIMED_STEPS, apart
+
+    workload = f"stage B at batch {batch}, with {count} classes; the mean of {TIMED_STEPS} steps"
+    return speedup(load.precision, seconds / TIMED_STEPS, plain, workload)
+
+
+def sequence_speedup(load: Workload) -> Row:
+    sizes = load.sizes
+    data = load.dataset("learned", 2 * sizes.tasks, sizes.shots, sizes.tasks * sizes.shots)
+    other = load.dataset("upstream", sizes.classes, 0, sizes.scored)
+    values = {"upstream": [other.name], "upstream_budget": sizes.scored, "bindings": SAME_WORK}
+    seconds, _ = timed(lambda: load.run("dfa-moe", data, sizes.tasks, **values))
+    upstream = [other.test[number] for number in Features.load(load.layout.zero_shot(other.name)).ids]
+    prompts = [f"a photo of a {name}." for name in other.classes]
+
+    method: Any = load_method(last := load.layout.checkpoint(sizes.tasks), load.backbone())
+    learned = {name: tensor for name, tensor in load_file(last / STATE_FILE).items() if not name.startswith("queue")}
+    parts = Plan.load(evaluate_file(load.layout.plan, sizes.tasks)).tasks
+    reader = Reader(load.layout, load.layout.zero_shot, device())
+    with torch.no_grad():
+        ours = method.score(reader.images(parts[:1]).images, reader.classes(parts).worded(method.prompt_template))
+
+    def run(precision: str) -> PlainMoe:
+        clip = PlainClip(load.plain_name, precision)
+        clip.scores(upstream, prompts)  # the zero-shot baseline
+        clip.features(data.train)  # for the similarity of tasks and upstream sets
+        moe = PlainMoe(clip, method)
+        for first in range(0, len(data.classes), 2):
+            task = [(path, label - first) for path, label in data.train if label - first in (0, 1)]
+            moe.learn(task, data.classes[first : first + 2])
+            clip.scores([one for one in data.test if one[1] < first + 2], moe.prompts(data.classes[: first + 2]))
+            clip.scores(upstream, prompts)
+        return moe
+
+    def plain(precision: str) -> tuple[float, float]:
+        spent, moe = timed(lambda: run(precision))
+        moe.learned.load_state_dict(learned)  # the two sides draw other random numbers, and so learn other weights
+        theirs = moe.clip.scores([one for one in data.test if one[1] < 2], moe.prompts(data.classes))
+        return spent, difference(ours, theirs, load.precision, "the scores after the last task")
+
+    workload = (
+        f"{sizes.tasks} tasks, {len(data.train)} training and {len(data.test)} test images; "
+        f"{len(upstream)} upstream images of {sizes.classes} classes after each task"
+    )
+    return speedup(load.precision, seconds, plain, workload)
+
+
+def _gradient(learned: nn.Module, loss: Callable[[], Tensor]) -> Tensor:
+    """Of every adapter's weights, as one vector."""
+    parameters = list(learned.requires_grad_(True).parameters())
+    return torch.cat([one.flatten() for one in torch.autograd.grad(loss(), parameters, materialize_grads=True)])

@@ -1,0 +1,293 @@
+"""The `keepsight` command. Each command imports what it needs, so that the light ones start quickly."""
+
+import csv
+import gc
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from keepsight import __version__
+from keepsight.errors import KeepsightError, exit_on_error
+
+_IN_A_PROJECT = ("add", "use", "run", "datasets", "compare", "predict", "export", "describe")
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def keepsight(
+    version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Teach a vision-language model new classes, and measure what it forgets."""
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, Argument(metavar="DIR")],
+    vendor: Annotated[bool, Option("--vendor", help="Copy the library into src/keepsight, to edit it.")] = False,
+) -> None:
+    """Make a ready Git and DVC project, with the starter data."""
+    from keepsight.commands.init import create
+
+    create(folder, vendor)
+    print(f"Made a project in {folder}. Run the starter there with `keepsight run`.")
+
+
+@app.command()
+def add(
+    name: Annotated[str, Argument(help="A name of your own, or one that `keepsight datasets` lists.")],
+    path: Annotated[Path | None, Argument(help="A folder, archive or table. Without it, download.")] = None,
+    names: Annotated[Path | None, Option(help="Class names: one a line, or a `label,name` table.")] = None,
+    templates: Annotated[Path | None, Option(help="Zero-shot prompts, one a line, with {} for the name.")] = None,
+    label_column: Annotated[str | None, Option(help="The label's column in a table or Parquet file.")] = None,
+    kind: Annotated[
+        Literal["single-label", "multi-label", "captions", "questions"] | None,
+        Option(case_sensitive=False, help="What the data holds, where its files leave that open."),
+    ] = None,
+    topics: Annotated[
+        Path | None, Option(help="For texts: lines of `topic: word, word`, or an `image,topic` table.")
+    ] = None,
+    resplit: Annotated[bool, Option("--resplit", help="Pool all images, and make a seeded split.")] = False,
+    seed: Annotated[int, Option(min=0, max=2**32 - 1, help="The seed of a split that is made here.")] = 0,
+    test_only: Annotated[bool, Option("--test-only", help="Keep only what an upstream set needs.")] = False,
+    skip_broken: Annotated[bool, Option("--skip-broken", help="Drop images that cannot be read.")] = False,
+    replace: Annotated[bool, Option("--replace", help="Overwrite a dataset of this name.")] = False,
+) -> None:
+    """Check a dataset, store it under data/, and update data.dvc."""
+    from keepsight.commands import add as adding
+    from keepsight.commands.project.tools import find_project
+    from keepsight.data.ingest import Choices
+
+    choices = Choices(names, templates, resplit, skip_broken, seed)
+    print(
+        adding.add(find_project(), adding.Request(name, path, choices, label_column, test_only, replace, kind, topics))
+    )
+
+
+@app.command()
+def use(
+    context: typer.Context,
+    preset: Annotated[str | None, Argument(help="Start from this preset, not from the current params.")] = None,
+    backbone: Annotated[str | None, Option(help="A catalogue name, or any open_clip model.")] = None,
+    method: Annotated[str | None, Option(help="The name of a file in gin/.")] = None,
+    downstream: Annotated[str | None, Option(help="The dataset to learn.")] = None,
+    upstream: Annotated[str | None, Option(metavar="A,B", help="The datasets that measure zero-shot skill.")] = None,
+    without: Annotated[str, Option(metavar="A,B", help="Upstream sets to leave out.")] = "",
+    tasks: Annotated[int | None, Option(min=1, max=1000, help="Tasks to split the downstream set into.")] = None,
+    append: Annotated[list[str] | None, Option(metavar="NAME", help="A dataset to learn as one more task.")] = None,
+    base: Annotated[int | None, Option(min=0, help="Classes in the first task; 0 for equal tasks.")] = None,
+    shots: Annotated[int | None, Option(min=0, help="Training images a class; 0 for all.")] = None,
+    test_shots: Annotated[int | None, Option(min=0, help="Scored images a class; 0 for all.")] = None,
+    upstream_budget: Annotated[int | None, Option(min=0, help="Scored images per upstream set; 0 for all.")] = None,
+    image_size: Annotated[int | None, Option(min=0, help="In pixels; 0 for the backbone's own.")] = None,
+    order: Annotated[str | None, Option(help="label, shuffled, pcg64, python, or classes as A,B,C.")] = None,
+    order_seed: Annotated[int | None, Option(min=0, help="The seed of a shuffled order.")] = None,
+    scored_on: Annotated[str | None, Option(help="test, or validation while choosing settings.")] = None,
+    score_after: Annotated[str | None, Option(help="every task, or only the last, which is faster.")] = None,
+    tuning: Annotated[str | None, Option(help="paper, or small for a few images a class.")] = None,
+    precision: Annotated[str | None, Option(help="float32 or bfloat16.")] = None,
+    seed: Annotated[int | None, Option(min=0, help="The seed of training.")] = None,
+    processes: Annotated[int | None, Option(min=1, help="One for each GPU.")] = None,
+    micro_batch: Annotated[int | None, Option(min=0, help="Images in a tower at once; 0 for a whole batch.")] = None,
+    checkpointing: Annotated[bool | None, Option(help="Keep less for the backward pass, and work more.")] = None,
+    bind: Annotated[list[str] | None, Option(metavar="'GIN BINDING'", help="Such as 'lr_e2 = 1e-3'.")] = None,
+) -> None:
+    """Check a choice and write it into params.yaml. Runs nothing."""
+    from keepsight.commands import use as using
+    from keepsight.commands.project.choice import choice_of
+    from keepsight.commands.project.tools import find_project
+
+    print(using.use(find_project(), choice_of(context.params)))
+
+
+@app.command()
+def run(
+    until: Annotated[str | None, Option(metavar="STAGE", help="Run only what this stage of dvc.yaml needs.")] = None,
+) -> None:
+    """Do what `dvc repro` does, in one process and much faster."""
+    from keepsight.commands.project.tools import find_project
+    from keepsight.commands.run import in_project
+
+    gc.set_threshold(50_000)  # importing torch makes a million objects, and looking for cycles among them is slow
+    in_project(layout := find_project(), until)
+    gc.freeze()
+    if until in (None, "report"):
+        print(f"\n{(layout.results / 'summary.txt').read_text(encoding='utf-8')}")
+        print(f"The report: {os.path.relpath(layout.results / 'report.html')}")
+
+
+@app.command()
+def datasets() -> None:
+    """List the catalogue, and the datasets that are in data/."""
+    from keepsight.commands.datasets import inventory
+    from keepsight.commands.project.tools import find_project
+
+    print(inventory(find_project()))
+
+
+@app.command()
+def scr(
+    metric_path: Annotated[Path, Option(help="JSON Lines of zero-shot accuracies, as results/metrics.json.")],
+    sim_json: Annotated[Path, Option(help="The similarity matrix, as results/similarity.json.")],
+    as_json: Annotated[bool, Option("--json", help="Print JSON, with the summary's keys.")] = False,
+) -> None:
+    """Work out SCR from two files: ours, or those of the DFA-MoE code."""
+    from keepsight.artifacts.scr_files import scr_from_files
+    from keepsight.report.text import number
+
+    scores = scr_from_files(metric_path, sim_json)
+    lines = [f"{key:<17}{number(value, signed=True):>7}" for key, value in scores.items()]
+    print(json.dumps(scores) if as_json else "\n".join(lines))
+
+
+@app.command()
+def compare(
+    runs: Annotated[
+        list[str] | None,
+        Argument(
+            help="Experiment names or patterns, commits, copies of results/, or `workspace`. "
+            "By default, all experiments and the workspace."
+        ),
+    ] = None,
+    against: Annotated[
+        str | None, Option(help="The method or run that differences are from; by default the best.")
+    ] = None,
+    out: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="Also write a .md, .csv, .tex or .html file.")
+    ] = None,
+) -> None:
+    """Tabulate runs: means over seeds, and paired differences."""
+    from keepsight.commands.compare import collect
+    from keepsight.commands.project.tools import find_project
+    from keepsight.report.comparing import formats, ranking
+
+    for path in out or ():
+        formats.writer_for(path)
+    found, notes = collect(find_project(), runs or ())
+    rankings = ranking.rank(found, against)
+    print(formats.terminal(rankings, notes), end="")
+    for path in out or ():
+        print("Wrote", " and ".join(map(str, formats.write(path, rankings, notes))))
+
+
+@app.command()
+def predict(
+    images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Files or folders.")],
+    model: Annotated[Path | None, Option(metavar="DIR", help="An export; by default this project's last run.")] = None,
+    classes: Annotated[str | None, Option(metavar="A,B", help="Any names; by default the learned ones.")] = None,
+    question: Annotated[str, Option(help="For a model that writes text; without it, it captions.")] = "",
+    trust_code: Annotated[bool, Option("--trust-code", help="Let an export run its own Python.")] = False,
+    as_json: Annotated[
+        bool, Option("--json", help="Print a list with `path` and `label`, `labels` or `text`.")
+    ] = False,
+) -> None:
+    """Label or caption images."""
+    from keepsight import load
+    from keepsight.commands.export import project_model
+    from keepsight.commands.project.tools import find_project
+    from keepsight.data.readers.listing import nfc
+    from keepsight.inference.model import Model
+
+    loaded = load(model, trust_code) if model else Model(project_model(find_project()), trust_code=True)
+    names = (
+        None
+        if classes is None
+        else [name.strip() for name in next(csv.reader([classes], skipinitialspace=True)) if name.strip()]
+    )
+    answers = loaded.predict(images, names, question)
+    if as_json:
+        print(json.dumps(answers))
+        return
+    for one in answers:
+        print(
+            nfc(one["path"]),
+            ", ".join(one["labels"]) if "labels" in one else one.get("label", one.get("text")),
+            sep="\t",
+        )
+
+
+@app.command()
+def export(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
+    """Write the last run's model as a folder that loads without the project."""
+    from keepsight.commands import export as exporting
+    from keepsight.commands.project.tools import find_project
+
+    exporting.export(find_project(), folder)
+    print(f"Exported to {folder}. Its README.md is the model card. Use it with `keepsight predict --model`.")
+
+
+@app.command()
+def describe(
+    images: Annotated[int, Option(min=1, help="Training images, and so descriptions, a class.")] = 5,
+    captioner: Annotated[str, Option(help="A backbone that writes text.")] = "smolvlm-256m",
+    out: Annotated[Path | None, Option(metavar="FILE", help="By default gin/<downstream>.json.")] = None,
+) -> None:
+    """Have a captioner describe the classes that are to be learned, for AREA."""
+    from keepsight.commands import describe as describing
+    from keepsight.commands.project.tools import find_project
+    from keepsight.params import load
+
+    layout = find_project()
+    params = load(layout.params)
+    out = (out or layout.root / "gin" / f"{params.downstream}.json").absolute()
+    describing.describe(layout, params, describing.Request(captioner, images, out))
+    print(f"Wrote {out}.")
+    if out.is_relative_to(layout.root / "gin"):
+        binding = f"descriptions = {json.dumps(out.relative_to(layout.root).as_posix())}"
+        print(f"Use it with: keepsight use --method area --bind {shlex.quote(binding)}")
+
+
+@app.command()
+def bench(
+    as_json: Annotated[bool, Option("--json", help="Print JSON, with a key for each row.")] = False,
+    only: Annotated[list[str] | None, Option(metavar="ROW", help="Such as encode_of_limit.")] = None,
+) -> None:
+    """Measure speed against plain open_clip loops. It takes about 10 minutes on two CPU cores."""
+    from keepsight.commands.bench import suite
+
+    result = suite.measure(only or ())
+    print(json.dumps(result, indent=1) if as_json else suite.render(result))
+
+
+@app.command()
+def refresh() -> None:
+    """Bring this project up to the installed release, and keep your edits."""
+    from keepsight.commands import refresh as refreshing
+    from keepsight.commands.project.tools import find_project
+
+    report, has_conflicts = refreshing.refresh(find_project())
+    print(report)
+    raise typer.Exit(int(has_conflicts))
+
+
+def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # names that the terminal cannot show
+    with exit_on_error():
+        if sys.argv[1:2] and sys.argv[1] in _IN_A_PROJECT:
+            _hand_over()
+        app()
+
+
+def _hand_over() -> None:
+    """In a project that `init --vendor` made, its own copy of the library runs the command."""
+    from keepsight.commands.project.tools import find_project, with_own_copy
+    from keepsight.pipeline import release
+
+    try:
+        root = find_project().root
+    except KeepsightError:
+        return
+    if release.has_another_copy(root) and (root / release.PIN_FILE).is_file():
+        sys.exit(subprocess.call([sys.executable, "-m", "keepsight", *sys.argv[1:]], env=with_own_copy(root)))

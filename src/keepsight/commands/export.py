@@ -1,0 +1,113 @@
+"""`keepsight export`: the last finished run's model, as a folder that needs neither DVC nor the project."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from keepsight import __version__
+from keepsight.artifacts import bundle
+from keepsight.artifacts.bundle import Bundle
+from keepsight.artifacts.checkpoint import STATE_FILE, Checkpoint
+from keepsight.artifacts.details import Details
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.storage import digest, digest_of, require_whole, write_bytes, write_text
+from keepsight.commands.project import template
+from keepsight.errors import KeepsightError, brief
+from keepsight.inference import code
+from keepsight.pipeline import release
+from keepsight.report import markup, text
+
+
+def project_model(layout: Layout) -> Bundle:
+    found = Bundle.of_project(layout)
+    _require_known_code(layout, Checkpoint.load(found.checkpoint))
+    return found
+
+
+def export(layout: Layout, target: Path, place: Callable[[Path, Path], object] = shutil.copyfile) -> None:
+    """`place(original, copy)` puts each large file into the export."""
+    with _draft(target) as draft:
+        model = project_model(layout)
+        for path in (model.checkpoint / STATE_FILE, *model.backbone.glob("*.safetensors")):
+            require_whole(path)
+        for name, folder in ((bundle.BACKBONE, model.backbone), (bundle.CHECKPOINT, model.checkpoint)):
+            (draft / name).mkdir(parents=True)
+            for file in folder.iterdir():
+                place(file, draft / name / file.name)
+        for file in (own := code.own_files(Checkpoint.load(model.checkpoint), model.code)):
+            write_bytes(draft / bundle.CODE / file, (model.code / file).read_bytes())
+        model.save_own_files(draft)
+        write_text(draft / "README.md", model_card(layout, bool(own)))
+
+
+def copy(exported: Path, target: Path) -> None:
+    with _draft(target) as draft:
+        shutil.copytree(exported, draft, copy_function=shutil.copyfile)
+
+
+@contextmanager
+def _draft(target: Path) -> Iterator[Path]:
+    """The folder appears whole or not at all."""
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise KeepsightError(f"{target} is in use. Name a new or empty folder.")
+    target = target.absolute()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".export-") as scratch:
+        yield Path(scratch) / "model"
+        (Path(scratch) / "model").replace(target)
+
+
+def _require_known_code(layout: Layout, checkpoint: Checkpoint) -> None:
+    """The running library's methods stand in for those of an earlier release, but not for a user's edits of them."""
+    changed = {}
+    for name, trained in checkpoint.code.items():
+        is_ours = name.partition(".")[0] == "keepsight"
+        if "/" not in name and (name.startswith(code.METHODS) or not is_ours):
+            file = code.file_of(release.PACKAGE.parent if is_ours else layout.root / "src", name)
+            if not (file.is_file() and digest(file) == trained):
+                changed[name] = trained
+    released = _released_digests(layout.root) if changed else set()
+    if edited := [name for name, trained in changed.items() if trained not in released]:
+        raise KeepsightError(
+            f"This model was trained with another version of {brief(edited, 3)} than would run it. Finish "
+            "`keepsight run`. If you edited src/keepsight, use the `keepsight` command in the project, and after "
+            "`keepsight refresh` if it is from 0.3.0 or earlier."
+        )
+
+
+def _released_digests(root: Path) -> set[str]:
+    known = template.releases(root)
+    pins = [files[release.PIN_FILE] for files in known if release.PIN_FILE in files]
+    pins += [path.read_bytes() for path in root.glob(release.PIN_FILE)]
+    copies = {digest_of(content) for files in known for content in files.values()}
+    return copies | {one for pin in pins for one in json.loads(pin)["modules"].values()}
+
+
+def model_card(layout: Layout, has_own_code: bool) -> str:
+    stamp, plain = Details.load(layout.results).stamp, markup.markdown
+    trust = " --trust-code" * has_own_code
+    data = [
+        f"- {plain(name)}, {one.role}: {plain(one.origin)}; digest {one.scored_digest[:12]}"
+        for name, one in stamp.datasets.items()
+    ]
+    return "\n".join(
+        [
+            f"# {plain(text.title(stamp))}\n",
+            f"Exported by Keepsight {__version__}. It needs that version or a later one, and no network.\n",
+            markup.indented(f"keepsight predict --model THIS_FOLDER{trust} IMAGE..."),
+            "## Measured\n",
+            markup.indented((layout.results / "summary.txt").read_text(encoding="utf-8")),
+            "These figures hold for the data below. Other images, and other class names, were not measured.\n",
+            "## Learned, task by task\n",
+            *(f"{number}. {plain(', '.join(names))}" for number, names in enumerate(stamp.tasks, 1)),
+            "\n## Data and weights\n",
+            *data,
+            f"- Backbone: {plain(stamp.backbone)}; digest {stamp.weights[:12]}\n",
+            "The folder holds the backbone's weights, so their licence and that of the data apply to it.\n",
+            "## Settings\n",
+            markup.indented(stamp.config),
+        ]
+    )

@@ -1,0 +1,45 @@
+"""`make run`: from a fresh clone to a printed summary."""
+
+import yaml
+
+from keepsight.artifacts.layout import Layout
+from keepsight.commands.project import params_file, pinned, presets
+from keepsight.commands.project.tools import dvc, find_project, git
+from keepsight.distributed.device import native_precision
+from keepsight.errors import exit_on_error
+from keepsight.params import Params, load
+from keepsight.pipeline import runner
+
+
+def main() -> None:
+    layout = find_project()
+    if not (layout.root / ".git").exists():  # an unpacked download, in which DVC would not start
+        git(layout.root, "init", "--quiet")
+    if not (layout.root / ".dvc").is_dir():
+        dvc(layout.root, "init", "--quiet")
+    params = load(layout.params)
+    pinned.put_in_place(layout)
+    # Once this backbone has results, here or in a remote, the precision stays.
+    if not _has_results(layout, params.backbone):
+        fit_precision(layout, params)
+    runner.reproduce(layout)
+    print("\n" + (layout.results / "summary.txt").read_text(encoding="utf-8") + "\nThe report: results/report.html")
+
+
+def fit_precision(layout: Layout, params: Params) -> None:
+    """A paper's protocol keeps the precision that its preset names."""
+    precision = native_precision()
+    if precision != params.precision and not presets.names_precision(layout, params.model_dump()):
+        print(f"Setting `precision: {precision}` in params.yaml, which suits this machine.", flush=True)
+        params_file.update(layout.params, {"precision": precision})
+
+
+def _has_results(layout: Layout, backbone: str) -> bool:
+    lock = layout.root / "dvc.lock"
+    stage = yaml.safe_load(lock.read_bytes())["stages"].get("backbone") if lock.is_file() else None
+    return bool(stage and stage["params"]["params.yaml"]["backbone"] == backbone)
+
+
+if __name__ == "__main__":
+    with exit_on_error():
+        main()

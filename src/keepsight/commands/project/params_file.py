@@ -1,0 +1,36 @@
+"""Change values in `params.yaml`, and keep its comments."""
+
+import io
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedSeq
+
+from keepsight.artifacts.storage import write_text
+from keepsight.params import read_document
+
+
+def update(path: Path, values: Mapping[str, Any]) -> None:
+    document = read_document(path)
+    for key, value in values.items():
+        if key not in document or document[key] != value:
+            document[key] = _inline(value) if isinstance(value, list) else value
+    writer = YAML()
+    writer.width = 10**6  # it would otherwise break a line inside a task
+    writer.representer.add_representer(
+        type(None), lambda self, _: self.represent_scalar("tag:yaml.org,2002:null", "null")
+    )
+    text = io.StringIO()
+    writer.dump(document, text)
+    draft = path.with_suffix(".yaml.new")
+    write_text(draft, text.getvalue())
+    draft.replace(path)
+
+
+def _inline(items: list[Any]) -> CommentedSeq:
+    """In brackets: the comment that follows a list of one item a line would be lost with the list."""
+    sequence = CommentedSeq(items)
+    sequence.fa.set_flow_style()
+    return sequence

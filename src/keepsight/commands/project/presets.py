@@ -1,0 +1,48 @@
+"""Named sets of params, from pipeline/presets/."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+
+from keepsight.artifacts.layout import Layout
+from keepsight.data.catalogue import Catalogue
+from keepsight.errors import unknown
+from keepsight.params import RESOURCES, Params, chain
+
+
+def read_presets(layout: Layout) -> dict[str, dict[str, Any]]:
+    files = sorted((layout.pipeline / "presets").glob("*.yaml"))
+    return {name: preset for path in files for name, preset in yaml.safe_load(path.read_bytes()).items()}
+
+
+def preset_values(layout: Layout, name: str) -> dict[str, Any]:
+    """Every param but the machine's resources. The backbone and the precision are there if the preset names them."""
+    presets, catalogue = read_presets(layout), Catalogue(layout.pipeline)
+    preset = presets.get(name.lower()) or presets.get(catalogue.canonical(name))
+    if preset is None:
+        raise unknown("preset", name, presets)
+    values = {
+        key: value for key, value in defaults().items() if key not in ("backbone", "precision", *RESOURCES)
+    } | preset
+    values["tasks"] = chain(preset["tasks"])
+    if "upstream" not in preset:
+        values["upstream"] = catalogue.pool(values["pool"], without=[values["downstream"]])
+    return values
+
+
+def names_precision(layout: Layout, values: Mapping[str, Any]) -> bool:
+    """Whether the run follows a preset that asks for its precision, as a paper's protocol may."""
+    keys = ("precision", "backbone", "downstream")
+    return any(all(preset.get(key) == values.get(key) for key in keys) for preset in read_presets(layout).values())
+
+
+def starter_limits(layout: Layout, values: Mapping[str, Any]) -> list[str]:
+    """The keys that still hold what a starter set to keep its own run short."""
+    starters = [one for name, one in read_presets(layout).items() if name.startswith("starter")]
+    preset = next((one for one in starters if one["downstream"] == values.get("downstream")), {})
+    return [key for key in ("shots", "test_shots", "tuning") if key in preset and values[key] == preset[key]]
+
+
+def defaults() -> dict[str, Any]:
+    return {key: field.get_default() for key, field in Params.model_fields.items() if not field.is_required()}

@@ -1,0 +1,171 @@
+"""`keepsight use`: check a choice, and write it into `params.yaml`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.store import Card, stored_names
+from keepsight.backbones.names import DEFAULT, SMALL_CAPTIONER, resolve
+from keepsight.commands.project import params_file, pinned, presets
+from keepsight.commands.project.choice import Choice
+from keepsight.data.catalogue import Catalogue
+from keepsight.distributed.device import native_precision
+from keepsight.errors import KeepsightError, brief
+from keepsight.learning import lifecycle
+from keepsight.learning.configuration import method_files
+from keepsight.learning.own_code import OwnCode
+from keepsight.params import LATER_KEYS, SCENARIOS, Params, chain, read_document, validate
+from keepsight.pipeline import checks, release
+from keepsight.scenarios.choice import scenario_for, scenario_named
+
+
+def use(layout: Layout, choice: Choice) -> str:
+    """Returns what will run. Nothing is written unless all of it is valid."""
+    if not stored_names(layout.data):
+        pinned.put_in_place(layout)
+    written = dict(read_document(layout.params))
+    if lacking := [key for key in LATER_KEYS if key in choice.values and key not in written]:
+        raise KeepsightError(
+            f"This project's params.yaml has no {brief(lacking)}, so its code may predate that. "
+            "Run `keepsight refresh`, which brings the key and the code."
+        )
+    values = presets.defaults() | written
+    remarks: list[str] = []
+    catalogue = layout.pipeline / "backbones.yaml"
+    # Once there are results, only a preset changes their precision.
+    if choice.preset or not ((layout.root / "dvc.lock").exists() or presets.names_precision(layout, values)):
+        values["precision"] = native_precision()
+    if choice.preset:
+        values |= presets.preset_values(layout, choice.preset)
+    limits = [] if choice.preset else presets.starter_limits(layout, values)
+    _choose_datasets(values, choice, Catalogue(layout.pipeline), remarks)
+    if values.get("downstream") not in stored_names(release.starter_data(layout.root)):
+        _lift(limits, values, choice, remarks)
+    _follow_data(layout, values, choice, remarks)
+    _follow_scenario(values, choice, catalogue, remarks)
+    if choice.values.get("method", values["method"]) != values["method"] and values["bindings"]:
+        remarks.append(f"Dropped the bindings of {values['method']}: {brief(values['bindings'])}.")
+        values["bindings"] = []
+    values |= choice.values
+    if choice.bindings:
+        values["bindings"] = list({_setting(one): one for one in (*values["bindings"], *choice.bindings)}.values())
+    if not resolve(str(values["backbone"]), catalogue).has_text and values["upstream"] and not choice.upstream:
+        remarks.append(f"Dropped the upstream sets: {values['backbone']} has no text tower.")
+        values |= {"upstream": [], "pool": None}
+
+    params = validate(values)
+    missing = checks.missing_datasets(layout, params)
+    facts = checks.check_params(layout, params)
+    with OwnCode(layout.root / "src").active():
+        lifecycle.describe(layout.root, params.scenario, params.method, params.tuning, params.bindings, facts)
+    if "backbone" in choice.values:
+        from keepsight.backbones.fetch import check_name  # imports open_clip, which takes seconds
+
+        check_name(resolve(params.backbone, catalogue))
+    params_file.update(layout.params, params.model_dump(exclude=set(LATER_KEYS) - set(written)))
+    remarks += [f"{name} is not in data/ yet: {advice}." for name, advice in missing.items()]
+    if missing.keys() & set(params.upstream):
+        remarks.append("To leave upstream sets out: `keepsight use --without A,B`.")
+    return "\n".join([described(params), *remarks, *([] if missing else ["Run it with `keepsight run`."])])
+
+
+def _choose_datasets(values: dict[str, Any], choice: Choice, catalogue: Catalogue, remarks: list[str]) -> None:
+    def names(spellings: Sequence[str]) -> list[str]:
+        return [catalogue.canonical(spelling) for spelling in spellings]
+
+    if not all(isinstance(values.get(key), list) for key in ("appended", "upstream", "bindings")):
+        validate(values)
+    current = values.get("tasks")
+    tasks = choice.tasks or (len(current) - len(values["appended"]) if isinstance(current, list) else current)
+    if choice.downstream and (name := catalogue.canonical(choice.downstream)) != values.get("downstream"):
+        # These describe the classes of the dataset that is being replaced. Only a Bx-Cy preset keeps its base,
+        # since it serves the same data under any name.
+        base = values["base"] if choice.preset and values["scenario"] == "multi_label" else 0
+        values |= {"downstream": name, "appended": [], "classes": None, "base": base}
+        if isinstance(values["order"], list):
+            values["order"] = "label"
+    values["appended"] = [*values["appended"], *names(choice.append)]
+    if isinstance(tasks, int):
+        values["tasks"] = chain(tasks + len(values["appended"]))
+
+    if choice.upstream is not None:
+        values["upstream"] = names(choice.upstream)
+    elif learned := [name for name in (values.get("downstream"), *values["appended"]) if name in values["upstream"]]:
+        remarks.append(f"Took {brief(learned)} out of the upstream sets, since it is now learned.")
+        values["upstream"] = [name for name in values["upstream"] if name not in learned]
+    dropped = names(choice.without)
+    if strangers := [name for name in dropped if name not in values["upstream"]]:
+        raise KeepsightError(f"{brief(strangers)} is not among the upstream sets: {brief(values['upstream'])}.")
+    values["upstream"] = [name for name in values["upstream"] if name not in dropped]
+
+
+def _lift(limits: Sequence[str], values: dict[str, Any], choice: Choice, remarks: list[str]) -> None:
+    """A starter's limits are for its own data. The tuning for few images stays as long as the images are few."""
+    few = choice.values.get("shots", None if "shots" in limits else values["shots"])
+    if lifted := [key for key in limits if key not in choice.values and not (key == "tuning" and few)]:
+        values |= {key: presets.defaults()[key] for key in lifted}
+        remarks.append(f"Lifted the starter's limits on {brief(lifted)}, which were meant for its own data.")
+
+
+def _follow_data(layout: Layout, values: dict[str, Any], choice: Choice, remarks: list[str]) -> None:
+    """The downstream set's kind decides the scenario. Drop what belongs to the one that is left."""
+    kinds = {name: Card.load(layout.data / name).kind for name in stored_names(layout.data)}
+    kind = kinds.get(str(values.get("downstream")))
+    if kind is None or (scenario := scenario_for(kind)) == values["scenario"]:
+        return
+    if choice.preset:
+        raise KeepsightError(
+            f"{choice.preset} is a {values['scenario']} preset, and {values['downstream']} holds {kind} data."
+        )
+    entered = scenario_named(scenario)
+    values |= {"scenario": scenario, "bindings": [], "pool": None, "score_after": "every"}
+    if values["method"] not in method_files(layout.root / "gin", scenario):
+        values["method"] = entered.default_method
+    if choice.upstream is None:
+        values["upstream"] = [
+            name for name in values["upstream"] if kinds.get(name, "single-label") in entered.upstream
+        ]
+    remarks.append(f"Changed to the {scenario} scenario, since {values['downstream']} holds {kind} data.")
+
+
+def _follow_scenario(values: dict[str, Any], choice: Choice, catalogue: Path, remarks: list[str]) -> None:
+    """A backbone that classifies cannot write text, and the other way round.
+
+    An image size stays with a new backbone, unless it was the old one's own, or the new one writes text.
+    """
+    generates = values["scenario"] in SCENARIOS and scenario_named(values["scenario"]).generates
+    before = values["backbone"]
+    if "backbone" not in choice.values and resolve(str(before), catalogue).generates != generates:
+        values["backbone"] = SMALL_CAPTIONER if generates else DEFAULT
+        remarks.append(f"Changed the backbone to {values['backbone']}, which serves this scenario.")
+    own_size = values["image_size"] == _own_size(str(before), catalogue)
+    if (generates or own_size or choice.preset) and choice.values.get("backbone", values["backbone"]) != before:
+        values["image_size"] = None
+
+
+def _own_size(backbone: str, catalogue: Path) -> int | None:
+    try:
+        return resolve(backbone, catalogue).image_size
+    except KeepsightError:  # a mistyped name, which the user may be replacing just now
+        return None
+
+
+def _setting(binding: str) -> str:
+    """A later binding of a setting replaces the earlier one."""
+    return str(binding).partition("=")[0].strip().rpartition(".")[2]
+
+
+def described(params: Params) -> str:
+    def count(value: int | None) -> str:
+        return "all" if value is None else str(value)
+
+    bindings = f" with {'; '.join(params.bindings)}" if params.bindings else ""
+    size = f"{params.image_size} px" if params.image_size else "its own image size"
+    return (
+        f"Method:     {params.method}, {params.tuning} tuning{bindings}, seed {params.seed}\n"
+        f"Backbone:   {params.backbone}, {size}, {params.precision}\n"
+        f"Downstream: {' + '.join(params.learned)} in {len(params.tasks)} task(s), "
+        f"{count(params.shots)} training and {count(params.test_shots)} {params.scored_on} images a class\n"
+        f"Upstream:   {brief(params.upstream) or 'none, so there will be no SCR'}"
+    )

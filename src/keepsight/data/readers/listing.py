@@ -1,0 +1,148 @@
+"""What every reader returns, and the conventions that they share."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from keepsight.artifacts.images import Blob
+from keepsight.artifacts.store import Kind
+from keepsight.errors import KeepsightError
+
+# The last few cannot be decoded. They are listed so that such files are named as broken, not passed over.
+IMAGE_ENDINGS = frozenset(
+    [
+        ".jpg",
+        ".jpeg",
+        ".jpe",
+        ".jfif",
+        ".png",
+        ".webp",
+        ".tif",
+        ".tiff",
+        ".bmp",
+        ".gif",
+        ".ppm",
+        ".pgm",
+        ".pbm",
+        ".pnm",
+        ".avif",
+        ".heic",
+        ".heif",
+        ".jxl",
+    ]
+)
+_SPLIT_WORDS = {
+    "train": ("train", "training", "trainval"),
+    "val": ("val", "valid", "validation", "dev"),
+    "test": ("test", "testing"),
+}
+_CLUTTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir"})
+
+
+class Text(NamedTuple):
+    """A question about an image, and people's answers. Captions answer the empty question."""
+
+    question: str
+    answers: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One image as found. `label` is its one class or topic as the source spells it, and empty if it has none yet."""
+
+    split: str | None
+    label: str
+    source: str
+    blob: Blob
+    labels: tuple[str, ...] = ()  # all that it shows, where that can be several things; for texts, hints at the topic
+    texts: tuple[Text, ...] = ()
+    ocr: tuple[str, ...] = ()  # the words that were read in it
+
+
+@dataclass
+class Listing:
+    """A dataset as found. Within a class, entries come in an order that no file system affects."""
+
+    layout: str
+    entries: list[Entry]
+    order: list[str] = field(default_factory=list)  # labels in the source's own order, if it has one
+    names: dict[str, str] = field(default_factory=dict)  # readable names by label, if it has them
+    templates: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    kind: Kind = "single-label"
+    keywords: str = ""  # the list in pipeline/topics/ that suits texts which bring no topics
+
+
+class Spool:
+    """One scratch file for images that come out of a container, so that memory holds none of them."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def add(self, data: bytes) -> Blob:
+        with self._path.open("ab") as file:
+            offset = file.tell()
+            file.write(data)
+        return Blob(self._path, offset, len(data))
+
+
+def is_clutter(name: str) -> bool:
+    """Hidden files, and what Finder, Explorer and file servers leave in folders."""
+    return name.startswith(".") or name.casefold() in _CLUTTER
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_ENDINGS
+
+
+def children(folder: Path) -> list[Path]:
+    return sorted((path for path in folder.iterdir() if not is_clutter(path.name)), key=lambda path: nfc(path.name))
+
+
+def child_named(folder: Path, name: str) -> Path | None:
+    """Whatever its letter case."""
+    return next((path for path in children(folder) if path.name.casefold() == name.casefold()), None)
+
+
+def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """All files below a folder, in name order. Links are followed, but not in a circle."""
+    real = folder.resolve()
+    if real not in above:
+        for path in children(folder):
+            yield from walk(path, above | {real}) if path.is_dir() else (path,)
+
+
+def split_named(word: str) -> str | None:
+    return next((split for split, words in _SPLIT_WORDS.items() if word.strip().casefold() in words), None)
+
+
+def split_in_path(path: Path, root: Path) -> str | None:
+    """The split that a file's name says, as in train-00000.parquet, or else its folder's."""
+    for part in reversed(path.relative_to(root).parts):
+        if found := {split for word in re.split(r"[^A-Za-z]+", part) if (split := split_named(word))}:
+            return found.pop() if len(found) == 1 else None
+    return None
+
+
+def nfc(text: str) -> str:
+    """One spelling for a name, which macOS stores decomposed. Bytes that are not UTF-8 become U+FFFD."""
+    return unicodedata.normalize("NFC", text.encode(errors="surrogateescape").decode(errors="replace"))
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise KeepsightError(f"{path.name} is not UTF-8 text. Save it as UTF-8 (in Excel: CSV UTF-8).") from error
+
+
+def read_lines(path: Path) -> list[str]:
+    return [nfc(line.strip()) for line in read_text(path).splitlines() if line.strip()]
+
+
+def natural(text: str) -> list[tuple[int, int, str]]:
+    """A sort key that puts 2 before 10."""
+    return [(0, int(part), "") if part.isdecimal() else (1, 0, part) for part in re.split(r"(\d+)", text)]

@@ -1,0 +1,77 @@
+"""A Hugging Face image dataset in Parquet files."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from keepsight.data.readers.label_table import LABEL_HEADERS
+from keepsight.data.readers.listing import Entry, Listing, Spool, nfc, split_in_path
+from keepsight.data.readers.tables import header_key
+from keepsight.errors import KeepsightError, brief
+from keepsight.progress import track
+
+_ROWS_AT_ONCE = 256
+
+
+def read(root: Path, files: Sequence[Path], label_column: str | None, spool: Spool) -> Listing:
+    listing = Listing("Parquet files", [])
+    for path in track(files, "read Parquet", unit="file"):
+        try:
+            with pq.ParquetFile(path) as file:
+                _read_file(
+                    file, path.relative_to(root).as_posix(), split_in_path(path, root), label_column, spool, listing
+                )
+        except pa.ArrowInvalid as error:
+            raise KeepsightError(f"{path.name} is cut short, or is not a Parquet file.") from error
+    return listing
+
+
+def _read_file(file: Any, name: str, split: str | None, label_column: str | None, spool: Spool, out: Listing) -> None:
+    schema = file.schema_arrow
+    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    image, label = _image_column(schema, name), _label_column(schema, label_column, name)
+    if names := features.get(label, {}).get("names"):
+        if out.order and out.order != [nfc(one) for one in names]:
+            raise KeepsightError(f"{name} has other class names than the files before it. Add one dataset at a time.")
+        out.order = [nfc(one) for one in names]
+    entries, unlabelled = [], 0
+    rows = (row for batch in file.iter_batches(_ROWS_AT_ONCE, columns=[image, label]) for row in batch.to_pylist())
+    for number, row in enumerate(rows):
+        if row[label] in (None, -1):  # the hub's mark for a test label that is kept secret
+            unlabelled += 1
+            continue
+        cell = row[image] if isinstance(row[image], dict) else {"bytes": row[image]}
+        if not cell["bytes"]:
+            raise KeepsightError(f"{name}, row {number}, holds no image bytes. Export it with the images embedded.")
+        if names and row[label] not in range(len(names)):
+            raise KeepsightError(f"{name}, row {number}, has label {row[label]}, but only {len(names)} class names.")
+        spelled = out.order[row[label]] if names else nfc(str(row[label]))
+        entries.append(Entry(split, spelled, f"{name}/{number}", spool.add(cell["bytes"])))
+    out.entries += entries
+    if unlabelled:
+        out.notes.append(f"Passed over {unlabelled} images without a label in {name}.")
+
+
+def _image_column(schema: Any, name: str) -> str:
+    def holds_images(kind: Any) -> bool:
+        in_struct = pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0
+        return bool(in_struct or pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
+
+    columns: list[str] = [field.name for field in schema if holds_images(field.type)]
+    if "image" not in columns and len(columns) != 1:
+        raise KeepsightError(f"{name} needs one image column, or one called `image`. It has: {brief(schema.names)}.")
+    return "image" if "image" in columns else columns[0]
+
+
+def _label_column(schema: Any, wanted: str | None, name: str) -> str:
+    columns: dict[str, str] = {header_key(column): column for column in schema.names}
+    for header in (wanted,) if wanted else (*LABEL_HEADERS, "fine_label"):
+        if column := columns.get(header_key(header)):
+            if pa.types.is_nested(schema.field(column).type):
+                raise KeepsightError(f"Column `{column}` of {name} holds several values per image, not one label.")
+            return column
+    raise KeepsightError(f"Name the label column of {name} with --label-column. It has: {brief(schema.names)}.")

@@ -1,0 +1,77 @@
+"""WebDataset tars with a `cls` field: clip_benchmark's layout, our own shards, or any others."""
+
+import tarfile
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from keepsight.artifacts.shards import MANIFEST_FILE, Shards
+from keepsight.data.readers.listing import IMAGE_ENDINGS, Entry, Listing, Spool, nfc, read_lines, split_in_path
+from keepsight.errors import KeepsightError, brief
+from keepsight.progress import track
+
+NAMES_FILE = "classnames.txt"
+TEMPLATES_FILE = "zeroshot_classification_templates.txt"
+COUNT_FILE = "nshards.txt"
+
+
+def is_webdataset(path: Path) -> bool:
+    if not path.name.lower().endswith((".tar", ".tar.gz", ".tgz")):
+        return False
+    try:
+        with tarfile.open(path) as tar:
+            return any(member.name.endswith((".cls", ".npy")) for member in islice(tar, 8))
+    except (tarfile.TarError, EOFError) as error:
+        raise KeepsightError(f"{path.name} is cut short, or is not a tar file.") from error
+
+
+def read(root: Path, tars: Sequence[Path], spool: Spool) -> Listing:
+    _check_complete(root)
+    names, templates = _names_and_templates(root)
+    entries = []
+    for path in track(tars, "read tars", unit="file"):
+        split, name = split_in_path(path, root), path.relative_to(root).as_posix()
+        for sample in _samples(path):
+            where = f"{name}/{sample['__key__']}"
+            fields = [field for field in sample if f".{field.rpartition('.')[2]}" in IMAGE_ENDINGS]
+            if len(fields) != 1 or "cls" not in sample:
+                found = brief(field for field in sample if not field.startswith("__"))
+                raise KeepsightError(f"{where} needs one image and a `cls` label. It has: {found}.")
+            label = nfc(sample["cls"].decode(errors="replace").strip())
+            if names and label not in names:
+                raise KeepsightError(f"{where} has label {label}, but the class names cover 0 to {len(names) - 1}.")
+            entries.append(Entry(split, label, nfc(f"{where}.{fields[0]}"), spool.add(sample[fields[0]])))
+    return Listing("WebDataset tars", entries, order=list(names), names=names, templates=templates)
+
+
+def _samples(path: Path) -> Iterator[dict[str, Any]]:
+    from webdataset import tariterators  # imports torch, which no other reader needs
+
+    try:
+        with path.open("rb") as stream:
+            yield from tariterators.group_by_keys(
+                tariterators.tar_file_expander([{"url": path.name, "stream": stream}])
+            )
+    except (tarfile.TarError, EOFError, ValueError) as error:
+        raise KeepsightError(f"{path.name} is cut short, or is not a WebDataset tar.") from error
+
+
+def _names_and_templates(root: Path) -> tuple[dict[str, str], list[str]]:
+    if (root / MANIFEST_FILE).is_file() and not (root / NAMES_FILE).is_file():
+        card = Shards(root).card
+        names, templates = card.classes, card.templates
+    else:
+        names, templates = (
+            read_lines(path) if path.is_file() else [] for path in (root / NAMES_FILE, root / TEMPLATES_FILE)
+        )
+    return {str(label): name for label, name in enumerate(names)}, templates
+
+
+def _check_complete(root: Path) -> None:
+    for counter in sorted(root.glob(f"*/{COUNT_FILE}")):
+        count = "".join(read_lines(counter))
+        if not count.isdecimal():
+            raise KeepsightError(f"{counter.parent.name}/{COUNT_FILE} must hold the number of tars.")
+        if missing := [f"{n}.tar" for n in range(int(count)) if not (counter.parent / f"{n}.tar").is_file()]:
+            raise KeepsightError(f"{counter.parent.name}/ should hold {count} tars, and lacks {brief(missing)}.")

@@ -1,0 +1,130 @@
+"""A trained model that answers about image files. `keepsight.load` gives one."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from keepsight.artifacts.bundle import Bundle
+from keepsight.artifacts.checkpoint import Checkpoint
+from keepsight.artifacts.images import Blob
+from keepsight.backbones.backbone import Backbone
+from keepsight.data.naming import duplicates
+from keepsight.data.readers.listing import Spool
+from keepsight.distributed.memory import UNLIMITED
+from keepsight.errors import KeepsightError, brief
+from keepsight.inference import code, files
+from keepsight.learning.inputs import Classes, Images, Query, fill
+from keepsight.learning.lifecycle import load_method
+from keepsight.learning.method import Learner, Method
+from keepsight.learning.own_code import OwnCode
+from keepsight.scenarios.choice import scenario_named
+
+
+def load(folder: str | os.PathLike[str], trust_code: bool = False) -> "Model":
+    """The model that `keepsight export` wrote. `trust_code` allows a method of the exporter's own to run."""
+    return Model(Bundle.of_export(Path(folder).expanduser()), trust_code)
+
+
+class Model:
+    def __init__(self, bundle: Bundle, trust_code: bool) -> None:
+        checkpoint = Checkpoint.load(bundle.checkpoint)
+        foreign, self._ids = code.foreign_statements(checkpoint), tuple(checkpoint.class_ids)
+        if foreign and not trust_code:
+            raise KeepsightError(
+                f"This model's method is not part of Keepsight ({brief(foreign)}), so loading it runs the "
+                f"Python in {bundle.code}. If you trust that, say --trust-code, or trust_code=True."
+            )
+        self._bundle, self._own_code = bundle, OwnCode(bundle.code.absolute()) if foreign else None
+
+    @property
+    def classes(self) -> list[str]:
+        """The classes or topics, in the order of learning."""
+        return [name for names in self._bundle.about.tasks for name in names]
+
+    @torch.no_grad()
+    def predict(
+        self, images: files.Source | Iterable[files.Source], classes: Sequence[str] | None = None, question: str = ""
+    ) -> list[dict[str, Any]]:
+        """For each image its `path`, and its `label`, `labels` or `text`. See docs/using.md."""
+        scenario = scenario_named(self._bundle.about.scenario)
+        if scenario.generates and classes is not None:
+            raise KeepsightError("This model writes text, so ask it a question.")
+        if question and not scenario.generates:
+            raise KeepsightError("This model takes classes, not a question.")
+        if classes is not None and (isinstance(classes, str) or not classes or duplicates(classes)):
+            raise KeepsightError("Give the classes as a list of one or more different names.")
+        found = files.expand([images] if isinstance(images, str | os.PathLike | Image.Image) else images)
+        if not found:
+            return []
+        with tempfile.TemporaryDirectory() as folder:
+            blobs = files.spooled(found, Spool(Path(folder) / "images"))
+            query = Query(_Unencoded(blobs, self._untouched), lambda: self._asked(classes), question.strip())
+            with self._own_code.active() if self._own_code else nullcontext():
+                answers = scenario.answer(self._method, query)
+        paths = [str(image) if isinstance(image, Path) else None for image in found]
+        return [{"path": path, **answer} for path, answer in zip(paths, answers, strict=True)]
+
+    @cached_property
+    def _method(self) -> Learner[Any]:
+        return load_method(self._bundle.checkpoint, self._backbone())
+
+    @cached_property
+    def _untouched(self) -> Backbone:
+        """A method may change its backbone, so frozen features come from another. Its weights load on first use."""
+        return self._backbone()
+
+    def _backbone(self) -> Backbone:
+        about = self._bundle.about
+        return scenario_named(about.scenario).backbone(
+            self._bundle.backbone, about.image_size, about.precision, UNLIMITED
+        )
+
+    def _asked(self, names: Sequence[str] | None) -> Classes:
+        """Learned names as the pipeline words them, and other names as it words an upstream set."""
+        about, untouched = self._bundle.about, self._untouched
+        assert isinstance(self._method, Method)
+        prompts = [one for task in zip(about.templates, about.tasks, strict=True) for one in fill(*task)]
+        texts = torch.tensor(self._bundle.texts, device=untouched.device)
+        learned = Classes(tuple(self.classes), tuple(prompts), texts, self._ids).worded(self._method.prompt_template)
+        if names is None:
+            return learned
+        places = {name.casefold(): place for place, name in enumerate(learned.names)}
+        new = [name for name in names if name.casefold() not in places]
+        if new and not untouched.info.has_text:
+            raise KeepsightError(f"{untouched.info.name} has no text tower, and has not learned {brief(new)}.")
+        if new:
+            places |= {name.casefold(): len(learned) + place for place, name in enumerate(new)}
+            worded = fill(about.templates[0], new)
+            learned = Classes.join([learned, Classes(tuple(new), worded, untouched.encode_classes(worded))])
+        chosen = [places[name.casefold()] for name in names]
+        return replace(Classes.join([learned[place : place + 1] for place in chosen]), names=tuple(names))
+
+
+class _Unencoded(Images):
+    """Most methods that tune a tower never ask for frozen features, so those are computed on demand."""
+
+    def __init__(self, blobs: Sequence[Blob], untouched: Backbone) -> None:
+        vars(self).update(blobs=blobs, untouched=untouched)
+
+    @property
+    def frozen(self) -> Tensor:
+        return self._encoded[0]
+
+    def read_inner(self, blobs: Sequence[Blob]) -> Tensor:
+        rows = {blob: row for row, blob in enumerate(self.blobs)}
+        return self._encoded[1][[rows[blob] for blob in blobs]].cpu()
+
+    @cached_property
+    def _encoded(self) -> list[Tensor]:
+        untouched: Backbone = vars(self)["untouched"]
+        batches = untouched.over_images(untouched.encode_frozen, self.blobs, "encode images")
+        return [torch.cat(parts) for parts in zip(*batches, strict=True)]

@@ -1,0 +1,113 @@
+"""Adapter experts and their router, as in MoE-Adapters. DFA-MoE is built from the same parts."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import dropout, relu, softplus
+
+from keepsight.backbones.towers import feed_forwards
+from keepsight.distributed.splitting import counts, drawn, joined
+
+SCALE = 0.1
+NOISE_FLOOR = 0.01
+
+
+class Experts(nn.Module):
+    """E_i(h) = scale * (Dropout(ReLU(h W_d + b_d)) W_u + b_u), for all i in one pair of matrix products."""
+
+    def __init__(self, count: int, width: int, rank: int, dropout: float, scale: float = SCALE) -> None:
+        super().__init__()
+        bound = 1 / math.sqrt(width)  # Kaiming-uniform with a = sqrt(5)
+        self.down = nn.Parameter(torch.empty(width, count, rank).uniform_(-bound, bound))
+        self.down_bias = nn.Parameter(torch.zeros(count, rank))
+        self.up = nn.Parameter(torch.zeros(count, rank, width))
+        self.up_bias = nn.Parameter(torch.zeros(count, width))
+        self.dropout, self.scale = dropout, scale
+
+    def forward(self, h: Tensor, gates: Tensor) -> Tensor:
+        """h [B, N, d], gates [B, count] -> sum of g_i E_i(h), [B, N, d]."""
+        gates = self.scale * gates
+        hidden = relu(h @ self.down.flatten(1) + self.down_bias.flatten())
+        if self.training and self.dropout:
+            hidden = hidden * drawn(lambda like: dropout(torch.ones_like(like), self.dropout), hidden)
+        gated = (hidden.unflatten(-1, self.down_bias.shape) * gates[:, None, :, None]).flatten(2)
+        output: Tensor = gated @ self.up.flatten(0, 1) + (gates @ self.up_bias)[:, None]
+        return output
+
+
+class NoisyTopK(nn.Module):
+    """Gates from token 0: a softmax over the k largest logits. The noise is for training only."""
+
+    def __init__(self, count: int, width: int, k: int) -> None:
+        super().__init__()
+        self.gate = nn.Parameter(torch.zeros(width, count))
+        self.noise = nn.Parameter(torch.zeros(width, count))
+        self.k = k
+
+    def forward(self, token: Tensor) -> Tensor:
+        """[B, d] -> [B, count], with rows that sum to 1."""
+        logits = (token @ self.gate).float()
+        if self.training:
+            logits = logits + drawn(torch.randn_like, logits) * (softplus(token @ self.noise) + NOISE_FLOOR)
+        top, chosen = logits.topk(self.k, dim=1)
+        return torch.zeros_like(logits).scatter(1, chosen, top.softmax(1))
+
+
+class Mixture(nn.Module):
+    """Routed experts: o = sum of g_i E_i(h)."""
+
+    def __init__(self, experts: Experts, k: int) -> None:
+        super().__init__()
+        count, width = experts.up_bias.shape
+        self.experts = experts
+        self.router = NoisyTopK(count, width, k)
+
+    def forward(self, h: Tensor, share: Tensor | float = 1.0) -> Tensor:
+        """h [B, N, d], share [B, 1] -> share * o, [B, N, d]."""
+        output: Tensor = self.experts(h, share * self.router(h[:, 0]))
+        return output
+
+    def weights(self, token: Tensor) -> dict[str, Tensor]:
+        """[B, d] -> by expert, its weight for each image, [B]."""
+        return {f"expert {number}": gate for number, gate in enumerate(self.router(token).T, 1)}
+
+
+class RouterLog:
+    """Adds up the experts' weights in each adapter while it scores. An adapter gives them by `weights(token)`."""
+
+    def __init__(self, adapters: nn.ModuleList) -> None:
+        self._sums: dict[str, Tensor] = {}
+        self._images, self._blocks = 0, len(adapters)
+        for block, adapter in enumerate(adapters):
+            adapter.register_forward_pre_hook(partial(self._add, block))
+
+    def take(self) -> dict[str, list[float]]:
+        """By expert, its mean weight in each block. The log then starts anew."""
+        logs = [
+            log for log in joined([({name: one.cpu() for name, one in self._sums.items()}, self._images)]) if log[1]
+        ]
+        images = sum(count for _, count in logs)
+        totals = {name: torch.stack([sums[name] for sums, _ in logs]).sum(0) for name in (logs[0][0] if logs else ())}
+        means = {name: (total / images).tolist() for name, total in totals.items()}
+        self._sums, self._images = {}, 0
+        return means
+
+    def _add(self, block: int, adapter: Any, inputs: tuple[Tensor, ...]) -> None:
+        if not adapter.training and counts():
+            token = inputs[0][:, 0]
+            self._images += len(token) * (block == 0)
+            for name, weights in adapter.weights(token).items():
+                self._sums.setdefault(name, torch.zeros(self._blocks, device=token.device))[block] += weights.sum()
+
+
+def adapt(tower: nn.Module, make: Callable[[int], nn.Module], in_float32: bool = False) -> nn.ModuleList:
+    """Put `make(width)` beside the feed-forward branch of every block."""
+    adapters = nn.ModuleList()
+    for site in feed_forwards(tower):
+        adapters.append(make(site.width))
+        site.add_parallel(adapters[-1], in_float32)
+    return adapters

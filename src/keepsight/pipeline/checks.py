@@ -1,0 +1,83 @@
+"""Check params against the project's data and catalogues, without loading a model."""
+
+from collections.abc import Mapping
+
+from keepsight.artifacts.facts import Facts
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.store import Card, stored_names
+from keepsight.backbones.names import DEFAULT, SMALL_CAPTIONER, resolve
+from keepsight.data.catalogue import Catalogue
+from keepsight.errors import KeepsightError, brief, unknown
+from keepsight.params import Params
+from keepsight.pipeline import release
+from keepsight.scenarios.choice import scenario_for, scenario_named
+
+
+def missing_datasets(layout: Layout, params: Params) -> dict[str, str]:
+    """How to get each catalogue dataset that the params name and `data/` lacks. Any other name is an error."""
+    present, known = stored_names(layout.data), Catalogue(layout.pipeline)
+    missing = {}
+    for name in params.datasets:
+        if name in present:
+            continue
+        if (layout.data / name).exists():
+            raise KeepsightError(
+                f"data/{name} was not made by Keepsight. Move it out, and run `keepsight add {name} PATH`."
+            )
+        if name in stored_names(release.starter_data(layout.root)):
+            missing[name] = f"run `keepsight add {name}`"
+            continue
+        if (entry := known.find(name)) and entry.name != name:
+            raise KeepsightError(f"In params.yaml, write {entry.name} for {name}.")
+        if not entry:
+            raise KeepsightError(
+                f"{unknown('dataset', name, present or known.datasets)} Add your own with `keepsight add NAME PATH`."
+            )
+        missing[name] = entry.how_to_get()
+    return missing
+
+
+def require_datasets(layout: Layout, params: Params) -> None:
+    if missing := missing_datasets(layout, params):
+        name, advice = next(iter(missing.items()))
+        way_out = f" Or leave it out: `keepsight use --without {name}`." if name in params.upstream else ""
+        raise KeepsightError(f"data/ lacks {brief(missing)}. For {name}, {advice}.{way_out}")
+
+
+def check_params(layout: Layout, params: Params) -> Facts:
+    """The plan is checked once the datasets that it splits are there."""
+    source = resolve(params.backbone, layout.pipeline / "backbones.yaml")
+    scenario = scenario_named(params.scenario)
+    if source.generates != (generates := scenario.generates):
+        raise KeepsightError(
+            f"{params.backbone} {'cannot write text' if generates else 'only writes text'}, so it does not serve the "
+            f"{params.scenario} scenario. Try `keepsight use --backbone {SMALL_CAPTIONER if generates else DEFAULT}`."
+        )
+    if source.patch_size and params.image_size and params.image_size % source.patch_size:
+        raise KeepsightError(
+            f"`image_size` must be a multiple of {source.patch_size}, the patch size of {params.backbone}."
+        )
+    if params.upstream and not source.has_text:
+        raise KeepsightError(f"{params.backbone} has no text tower, and so no zero-shot skill. Set `upstream: []`.")
+    present = stored_names(layout.data)
+    cards = {name: Card.load(layout.data / name) for name in params.datasets if name in present}
+    _check_kinds(params, cards)
+    tasks = scenario.check(layout, params, cards) if cards.keys() >= set(params.learned) else []
+    return Facts(sorted(name for names in tasks for name in names), source.has_text)
+
+
+def _check_kinds(params: Params, cards: Mapping[str, Card]) -> None:
+    scenario = scenario_named(params.scenario)
+    for name, card in cards.items():
+        if name in params.upstream and card.kind not in scenario.upstream:
+            raise KeepsightError(
+                f"{name} holds {card.kind} data, which cannot be upstream in the {params.scenario} scenario. "
+                f"Leave it out: `keepsight use --without {name}`."
+            )
+        if name in params.learned and card.kind not in scenario.learns:
+            raise KeepsightError(
+                f"{name} holds {card.kind} data, which the {params.scenario} scenario cannot learn. "
+                f"`keepsight use --downstream {name}` changes to {scenario_for(card.kind)}."
+            )
+    if len(kinds := {cards[name].kind for name in params.learned if name in cards}) > 1:
+        raise KeepsightError(f"The learned datasets must be of one kind, and these hold {brief(sorted(kinds))}.")

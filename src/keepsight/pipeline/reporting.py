@@ -1,0 +1,73 @@
+"""The `report` stage: a scenario's own content, with what every report shows, as a page, a picture and text."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from keepsight.artifacts.checkpoint import Checkpoint
+from keepsight.artifacts.details import Details, Summary
+from keepsight.artifacts.features import Features
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.plan_files import Plan, evaluate_file
+from keepsight.artifacts.shards import Shards
+from keepsight.artifacts.storage import Array, read_json, write_text
+from keepsight.report import figures, page, text
+from keepsight.report.content import Report, Table
+
+GROUPS, SAMPLES = 4, 4  # the most that a gallery shows: classes, and images of each
+
+
+def write(layout: Layout, compose: Callable[[Layout, Plan, Summary, Details], Report]) -> None:
+    summary, details = read_json(layout.results / "summary.json"), Details.load(layout.results)
+    tasks, upstream, title = len(details.stamp.tasks), details.upstream, text.title(details.stamp)
+    report = compose(layout, Plan.load(evaluate_file(layout.plan, tasks)), summary, details)
+
+    drawings: dict[str, figures.Drawing] = {
+        report.curve.label: partial(figures.by_task, curve=report.curve, method=summary["method"])
+    }
+    drawings |= report.drawings
+    if upstream:
+        drawings["Zero-shot change after each task"] = partial(figures.zero_shot, upstream=upstream)
+        drawings["Zero-shot change against similarity"] = partial(
+            figures.against_similarity, upstream=upstream, similarity=details.similarity_matrix
+        )
+    overview = figures.side_by_side(title, list(drawings.values())[:2])
+    losses = [Checkpoint.load(layout.checkpoint(task + 1)).training["losses"] for task in range(tasks)]
+    if any(losses):
+        drawings["Training loss"] = partial(figures.training, losses=losses)
+
+    content = {
+        "pictures": {name: figures.panel(draw) for name, draw in drawings.items()} | report.pictures,
+        "tables": [*report.tables, *([_upstream_table(details)] if upstream else [])],
+    }
+    html = page.render("page.html", title=title, report=report, summary=summary, details=details, **content)
+    write_text(layout.results / "report.html", html)
+    overview.savefig(layout.results / "overview.png", dpi=130, metadata={"Software": None})
+    write_text(layout.results / "summary.txt", text.render(title, summary, report.rows))
+
+
+def matrix_table(title: str, matrix: Sequence[Sequence[float]], remark: str = "", first: int = 1) -> Table:
+    """A row after each scored task, and a column for each. With `first` at 0, the first row is the frozen model's."""
+    top = max(100, *(value for row in matrix for value in row))
+    return Table(
+        title,
+        ["after", *(f"task {task + 1}" for task in range(len(matrix[-1])))],
+        [[f"task {task}" if task else "none", *map(text.number, row)] for task, row in enumerate(matrix, first) if row],
+        [[value / top for value in row] for row in matrix if row],
+        remark,
+    )
+
+
+def scored_files(layout: Layout, dataset: str, ids: Array) -> list[bytes]:
+    split = Features.split_of(layout.zero_shot(dataset))
+    return [blob.read() for blob in Shards(layout.shards(dataset)).blobs(split, ids)]
+
+
+def _upstream_table(details: Details) -> Table:
+    rows = []
+    for (name, one), near in zip(details.upstream.items(), np.mean(details.similarity_matrix, 0), strict=True):
+        frozen, last = one.frozen, one.by_task[-1]
+        scores = [text.number(frozen), text.number(last), text.number(last - frozen, signed=True)]
+        rows.append([name, str(one.images), f"{near:.3f}", *scores])
+    return Table("Zero-shot accuracy", ["upstream set", "images", "similarity", "frozen", "last", "change"], rows)

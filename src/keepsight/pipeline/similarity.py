@@ -1,0 +1,39 @@
+"""The `similarity` stage: how near each task lies to each upstream set, for the frozen model."""
+
+from functools import cache
+
+import numpy as np
+
+from keepsight.artifacts.features import Features
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.plan_files import Part, Plan, similarity_file
+from keepsight.artifacts.shards import Shards
+from keepsight.artifacts.storage import Array, write_json
+from keepsight.metrics.similarity import DISTANCES, prototypes
+
+
+def write(layout: Layout, rule: str, beta: float) -> None:
+    plan = Plan.load(similarity_file(layout.plan))
+    load = cache(Features.load)
+    others = [_prototypes(layout, Features.load(layout.zero_shot(part.dataset)), part) for part in plan.upstream]
+    distances = np.zeros((len(plan.tasks), len(others)))
+    for row, part in zip(distances, plan.tasks, strict=True):
+        if others:
+            taught = _prototypes(layout, load(layout.features(part.dataset)), part)
+            row[:] = [DISTANCES[rule](taught, other) for other in others]
+    write_json(
+        layout.results / "similarity.json",
+        {
+            "upstream_names": [part.dataset for part in plan.upstream],
+            "similarity_matrix": np.exp(-beta * distances).tolist(),
+            "distance": rule,
+            "beta": beta,
+            "downstream_classes": sum(len(part.labels) for part in plan.tasks),
+        },
+    )
+
+
+def _prototypes(layout: Layout, features: Features, part: Part) -> Array:
+    """From the images that show each class. A class that has none in the sample has no prototype."""
+    rows, labels = Shards(layout.shards(part.dataset)).presence(features.split, features.ids).nonzero()
+    return prototypes(features.images[rows], labels, features.texts, [one for one in part.labels if one in labels])

@@ -1,0 +1,123 @@
+"""Each block of runs as a ranked table of numbers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from keepsight.errors import unknown
+from keepsight.metrics.bootstrap import bounds
+from keepsight.report.comparing import grouping
+from keepsight.report.comparing.grouping import Block, Run, Variant
+
+# By the summary's key. A table has those that its runs have, and is ranked by the first.
+COLUMNS = {
+    "last_accuracy": "Last",
+    "avg_accuracy": "Average",
+    "last_map": "Last mAP",
+    "avg_map": "Average mAP",
+    "cf1": "CF1",
+    "of1": "OF1",
+    "fpr": "FPR",
+    "cider": "CIDEr",
+    "vqa_accuracy": "VQA accuracy",
+    "bleu4": "BLEU-4",
+    "spice": "SPICE",
+    "mtil_transfer": "MTIL Transfer",
+    "mtil_avg": "MTIL Avg",
+    "mtil_last": "MTIL Last",
+    "forgetting": "Forgetting",
+    "bwt": "BWT",
+    "fwt": "FWT",
+    "scr": "SCR",
+    "open_downstream_accuracy": "Open, down",
+    "open_upstream_accuracy": "Open, up",
+}
+SIGNED = ("bwt", "fwt", "scr")
+
+
+class Spread(NamedTuple):
+    mean: float
+    deviation: float | None  # the sample's, over runs
+
+
+class Difference(NamedTuple):
+    value: float
+    interval: list[float] | None  # paired, over the scored images
+
+
+@dataclass(frozen=True)
+class Line:
+    label: str
+    runs: list[str]
+    scores: dict[str, Spread]
+    differences: dict[str, Difference]  # from the table's reference, for the main score and for SCR
+
+
+@dataclass(frozen=True)
+class Ranking:
+    title: str
+    apart: list[str]  # how its conditions differ from those of the first table
+    columns: list[str]
+    lines: list[Line]
+    reference: str
+    frozen: float | None  # the frozen model's main score
+
+
+def rank(runs: Sequence[Run], against: str | None) -> list[Ranking]:
+    """`against` names the variant that differences are taken from. Without it, that is each table's best."""
+    found = grouping.blocks(runs)
+    names = {name for block in found for one in block.variants for name in _names(one)}
+    if against and against not in names:
+        raise unknown("method or run to compare against", against, sorted(names))
+    return [_ranking(block, grouping.differences(block, found[0]), against) for block in found]
+
+
+def _names(variant: Variant) -> list[str]:
+    return [variant.label, variant.runs[0].stamp.method, *(run.name for run in variant.runs)]
+
+
+def _ranking(block: Block, apart: list[str], against: str | None) -> Ranking:
+    scores = {one.label: {key: spread for key in COLUMNS if (spread := _spread(one, key))} for one in block.variants}
+    columns = [key for key in COLUMNS if any(key in one for one in scores.values())]
+    main = columns[0]
+    ranked = sorted(block.variants, key=lambda one: -scores[one.label][main].mean)
+    reference = next((one for one in ranked if against in _names(one)), ranked[0])
+
+    def difference(variant: Variant, key: str, resampled: str) -> Difference:
+        ours, theirs = (one.mean(lambda run: run.details.resampled.get(resampled)) for one in (variant, reference))
+        interval = None if ours is None or theirs is None else bounds(ours - theirs)
+        return Difference(scores[variant.label][key].mean - scores[reference.label][key].mean, interval)
+
+    compared = {key: resampled for key, resampled in ((main, "score"), ("scr", "scr")) if key in columns}
+    lines = [
+        Line(
+            one.label,
+            [run.name for run in one.runs],
+            scores[one.label],
+            {} if one is reference else {key: difference(one, key, resampled) for key, resampled in compared.items()},
+        )
+        for one in ranked
+    ]
+    frozen = _spread(reference, f"frozen_{main}")
+    return Ranking(_title(block), apart, columns, lines, reference.label, frozen.mean if frozen else None)
+
+
+def _spread(variant: Variant, key: str) -> Spread | None:
+    if (mean := variant.mean(lambda run: run.summary.get(key))) is None:
+        return None
+    values = [run.summary[key] for run in variant.runs]
+    return Spread(float(mean), float(np.std(values, ddof=1)) if len(values) > 1 else None)
+
+
+def _title(block: Block) -> str:
+    stamp, conditions = block.variants[0].runs[0].stamp, block.conditions
+    seeds = sorted({run.stamp.seed for one in block.variants for run in one.runs})
+    return (
+        f"{' + '.join(conditions['downstream sets'])}, {len(stamp.tasks)} task(s), {stamp.backbone}, "
+        f"{stamp.image_size} px, {stamp.precision}; {stamp.shots or 'all'} training and "
+        f"{stamp.test_shots or 'all'} {stamp.scored_on} images a class; "
+        f"{len(conditions['upstream sets'])} upstream set(s); "
+        f"{len(conditions['class orders'])} class order(s); seed(s) {', '.join(map(str, seeds))}"
+    )

@@ -1,0 +1,20 @@
+"""What a scenario works out from a run's answers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from keepsight.artifacts.storage import Array
+
+
+@dataclass(frozen=True)
+class Findings:
+    summary: dict[str, Any]
+    intervals: dict[str, list[float]]
+    details: dict[str, Any]  # for `Details.own`
+    rows: list[dict[str, Any]]  # per task, for metrics.json
+    curve: Sequence[float | None]  # the main score after each task that was scored
+    frozen_curve: Sequence[float | None]
+    resampled: Array  # the last main score, in resamples that other runs on the same images share
+    notes: list[str] = field(default_factory=list)
+    no_scr: str = ""  # why SCR cannot apply, if that is so
