@@ -11,8 +11,9 @@ from keepsight.artifacts.details import Details
 from keepsight.artifacts.features import Features
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.plan_files import Plan, evaluate_file
-from keepsight.artifacts.storage import Array, Format, read_arrays, write_arrays
+from keepsight.artifacts.storage import Format, read_arrays, write_arrays
 from keepsight.errors import KeepsightError
+from keepsight.metrics.arrays import Array
 from keepsight.params import Scenario
 
 EXPORT = Format("keepsight-export", 1)

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from keepsight.artifacts.images import Blob
-from keepsight.artifacts.storage import Array, Format, damaged, write_arrays
+from keepsight.artifacts.storage import Format, damaged, write_arrays
+from keepsight.metrics.arrays import Array
 
 EMBEDDINGS = Format("keepsight-embeddings", 1)
 INFO_FILE = "embeddings.json"

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from keepsight.artifacts.storage import Array, Format, digest_of, read_arrays, write_arrays
+from keepsight.artifacts.storage import Format, digest_of, read_arrays, write_arrays
+from keepsight.metrics.arrays import Array
 
 FEATURES = Format("keepsight-features", 1)
 BASELINE = Format("keepsight-baseline", 1)

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from keepsight.artifacts.storage import Array, Format, read_arrays, write_arrays
+from keepsight.artifacts.storage import Format, read_arrays, write_arrays
+from keepsight.metrics.arrays import Array
 
 EVALUATION = Format("keepsight-evaluation", 1)
 INFO_FILE = "evaluation.json"

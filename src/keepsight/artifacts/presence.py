@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from keepsight.artifacts.storage import Array, Format, read_arrays, write_arrays
+from keepsight.artifacts.storage import Format, read_arrays, write_arrays
+from keepsight.metrics.arrays import Array
 
 PRESENCE = Format("keepsight-presence", 1)
 INFO_FILE = "presence.json"

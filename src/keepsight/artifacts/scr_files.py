@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from keepsight.artifacts.storage import Array, read_json
+from keepsight.artifacts.storage import read_json
 from keepsight.errors import brief
+from keepsight.metrics.arrays import Array
 from keepsight.metrics.scr import ScrRefusedError, retention
 
 BASELINE = -1

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from keepsight.artifacts.images import Blob
-from keepsight.artifacts.storage import Array, Format, damaged, read_arrays, read_json
+from keepsight.artifacts.storage import Format, damaged, read_arrays, read_json
 from keepsight.artifacts.store import Card
+from keepsight.metrics.arrays import Array
 
 MANIFEST = Format("keepsight-shards", 3)  # each version holds a card of that version
 MANIFEST_FILE = "manifest.json"

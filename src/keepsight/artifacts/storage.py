@@ -9,13 +9,11 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
-from numpy.typing import NDArray
 from safetensors import SafetensorError
 
 from keepsight.distributed.roles import is_silent
 from keepsight.errors import KeepsightError
-
-Array = NDArray[Any]
+from keepsight.metrics.arrays import Array
 
 
 @dataclass(frozen=True)

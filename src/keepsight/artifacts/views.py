@@ -3,7 +3,8 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from keepsight.artifacts.storage import Array, Format, digest_of, read_arrays, write_arrays
+from keepsight.artifacts.storage import Format, digest_of, read_arrays, write_arrays
+from keepsight.metrics.arrays import Array
 
 REQUEST = Format("keepsight-view-request", 1)
 VIEWS = Format("keepsight-views", 1)

@@ -20,6 +20,7 @@ from keepsight.artifacts.backbone_info import BackboneInfo
 from keepsight.artifacts.images import Blob, decode
 from keepsight.artifacts.storage import require_whole
 from keepsight.backbones import blocks, loading
+from keepsight.backbones.towers import Tower, TransformerTower
 from keepsight.distributed import splitting
 from keepsight.distributed.device import device
 from keepsight.distributed.memory import UNLIMITED, Memory, keep_freed_memory
@@ -58,6 +59,7 @@ class Backbone:
             )
         self.device = device()
         self.memory = memory
+        self.speed_ups = True  # set to False before the model is used, it stays as open_clip built it
         self.batch_size = min(self._best_batch_size(), memory.micro_batch or _MOST_IMAGES)  # with no gradient kept
         self.passes = Counter(image=0, text=0)  # this process's images and prompts through each tower
         self._folder, self._whole_images = folder, whole_images
@@ -72,20 +74,29 @@ class Backbone:
             model = self._load().to(self.device)
         if self.device.type == "cpu":
             keep_freed_memory()
-            if self._bfloat16:
+            if self._bfloat16 and self.speed_ups:
                 blocks.unfuse_attention(model)
         if self.memory.checkpointing:
             for part in self._checkpointed(model):
                 blocks.checkpoint_blocks(part)
         return model
 
+    @cached_property
+    def vision(self) -> Tower:
+        return TransformerTower(self.model.visual)
+
+    @cached_property
+    def language(self) -> Tower:
+        return TransformerTower(self.model.text)
+
     def read_class_token_only(self) -> None:
         """For a method that reads nothing else of the last image block. Hooks there then see that token alone."""
-        blocks.shorten_last_block(self.model.visual)
+        if self.speed_ups:
+            blocks.shorten_last_block(self.model.visual)
 
     def fix_weights(self) -> None:
         """For a method that trains none of the model's own weights. They are then rounded once, not on every pass."""
-        if self._bfloat16:
+        if self._bfloat16 and self.speed_ups:
             blocks.store_in_bfloat16(self.model)
 
     def split(self, work: Callable[..., Rows], *columns: Any) -> Rows:

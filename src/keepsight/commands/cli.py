@@ -66,14 +66,12 @@ def add(
     replace: Annotated[bool, Option("--replace", help="Overwrite a dataset of this name.")] = False,
 ) -> None:
     """Check a dataset, store it under data/, and update data.dvc."""
-    from keepsight.commands import add as adding
+    from keepsight.commands.add import Request, add
     from keepsight.commands.project.tools import find_project
     from keepsight.data.ingest import Choices
 
     choices = Choices(names, templates, resplit, skip_broken, seed)
-    print(
-        adding.add(find_project(), adding.Request(name, path, choices, label_column, test_only, replace, kind, topics))
-    )
+    print(add(find_project(), Request(name, path, choices, label_column, test_only, replace, kind, topics)))
 
 
 @app.command()
@@ -105,11 +103,11 @@ def use(
     bind: Annotated[list[str] | None, Option(metavar="'GIN BINDING'", help="Such as 'lr_e2 = 1e-3'.")] = None,
 ) -> None:
     """Check a choice and write it into params.yaml. Runs nothing."""
-    from keepsight.commands import use as using
     from keepsight.commands.project.choice import choice_of
     from keepsight.commands.project.tools import find_project
+    from keepsight.commands.use import use
 
-    print(using.use(find_project(), choice_of(context.params)))
+    print(use(find_project(), choice_of(context.params)))
 
 
 @app.command()
@@ -221,10 +219,10 @@ def predict(
 @app.command()
 def export(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
     """Write the last run's model as a folder that loads without the project."""
-    from keepsight.commands import export as exporting
+    from keepsight.commands.export import export
     from keepsight.commands.project.tools import find_project
 
-    exporting.export(find_project(), folder)
+    export(find_project(), folder)
     print(f"Exported to {folder}. Its README.md is the model card. Use it with `keepsight predict --model`.")
 
 
@@ -235,14 +233,14 @@ def describe(
     out: Annotated[Path | None, Option(metavar="FILE", help="By default gin/<downstream>.json.")] = None,
 ) -> None:
     """Have a captioner describe the classes that are to be learned, for AREA."""
-    from keepsight.commands import describe as describing
+    from keepsight.commands.describe import Request, describe
     from keepsight.commands.project.tools import find_project
     from keepsight.params import load
 
     layout = find_project()
     params = load(layout.params)
     out = (out or layout.root / "gin" / f"{params.downstream}.json").absolute()
-    describing.describe(layout, params, describing.Request(captioner, images, out))
+    describe(layout, params, Request(captioner, images, out))
     print(f"Wrote {out}.")
     if out.is_relative_to(layout.root / "gin"):
         binding = f"descriptions = {json.dumps(out.relative_to(layout.root).as_posix())}"
@@ -264,10 +262,10 @@ def bench(
 @app.command()
 def refresh() -> None:
     """Bring this project up to the installed release, and keep your edits."""
-    from keepsight.commands import refresh as refreshing
     from keepsight.commands.project.tools import find_project
+    from keepsight.commands.refresh import refresh
 
-    report, has_conflicts = refreshing.refresh(find_project())
+    report, has_conflicts = refresh(find_project())
     print(report)
     raise typer.Exit(int(has_conflicts))
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from keepsight.artifacts.details import Details, Summary
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.storage import read_json
-from keepsight.commands import export as exporting
+from keepsight.commands import export
 from keepsight.commands.project import pinned, standalone
 from keepsight.commands.project.choice import choice_of
 from keepsight.commands.project.tools import dvc_repro, find_project, is_project, with_own_copy
@@ -45,7 +45,7 @@ class Run:
                 dir=layout.scratch(), prefix="model-", ignore_cleanup_errors=True
             )
             try:
-                exporting.export(layout, Path(self._scratch.name) / "model", _link)
+                export.export(layout, Path(self._scratch.name) / "model", _link)
                 self._lack = None
             except KeepsightError as error:
                 self._lack = error
@@ -67,7 +67,7 @@ class Run:
 
     def export(self, folder: Place) -> None:
         """Write the model as `keepsight export` does."""
-        exporting.copy(self._exported(), Path(folder).expanduser())
+        export.copy(self._exported(), Path(folder).expanduser())
 
     def _finished(self) -> tuple[Summary, Details]:
         if self._results is None:
@@ -117,9 +117,9 @@ def in_project(layout: Layout, until: str | None = None, choices: Mapping[str, A
         return
     pinned.put_in_place(layout)
     if choices:
-        from keepsight.commands import use as using  # imports torch
+        from keepsight.commands import use  # imports torch
 
-        using.use(layout, choice_of(choices))
+        use.use(layout, choice_of(choices))
     if apart:
         print(
             "This project holds an earlier release, so DVC runs it. `keepsight refresh` speeds it up.", file=sys.stderr

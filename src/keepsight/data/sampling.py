@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from keepsight.artifacts.shards import Shards
-from keepsight.artifacts.storage import Array
+from keepsight.metrics.arrays import Array
 
 HELD_OUT_SHARE = 0.2
 

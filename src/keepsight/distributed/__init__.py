@@ -1,1 +1,1 @@
-"""Running one stage on several processes, and a large batch in little memory."""
+"""Devices, several processes, and a large batch in little memory."""

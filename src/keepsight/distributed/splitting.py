@@ -49,7 +49,7 @@ def share(total: int) -> range:
 
 
 def split(work: Callable[..., Rows], *columns: Any, micro_batch: int | None = None, piece: int | None = None) -> Rows:
-    """`work(*columns)`, for work that treats each row by itself, and draws random numbers only by `drawn`.
+    """`work(*columns)`, for work that treats each row by itself, and draws only by `noise_for_rows`.
 
     Micro-batches keep no activations. The backward pass runs each once more, and adds up their gradients.
     Without them, rows go a `piece` at a time, which keeps all activations and is only a matter of speed.
@@ -79,12 +79,15 @@ def own_rows(total: int) -> Iterator[slice]:
         yield slice(rows.start, rows.stop)
 
 
-def drawn(draw: Callable[[Tensor], Tensor], like: Tensor) -> Tensor:
+def noise_for_rows(draw: Callable[[Tensor], Tensor], like: Tensor) -> Tensor:
     """`draw(like)`, as the rows in hand would get it in the whole batch."""
     part = _part.get()
     if part is None or len(like) != len(part.rows):
         return draw(like)
     return draw(like.new_empty(part.total, *like.shape[1:]))[part.rows.start : part.rows.stop]
+
+
+drawn = noise_for_rows  # its name up to 0.3.0
 
 
 @contextmanager
@@ -121,8 +124,8 @@ def require_one_stream() -> None:
     """Processes whose random streams had parted would pair one batch's features with another's labels."""
     if processes() > 1 and len(set(joined([torch.get_rng_state().numpy().tobytes()]))) > 1:
         raise KeepsightError(
-            "The processes drew different random numbers. Inside a tower, a method must draw them by `drawn`: "
-            "see docs/new-method.md. Or set `processes: 1`."
+            "The processes drew different random numbers. Inside a tower, a method must draw them by "
+            "`noise_for_rows`: see docs/new-method.md. Or set `processes: 1`."
         )
 
 

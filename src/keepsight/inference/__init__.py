@@ -1,1 +1,1 @@
-"""Using a trained model: predictions, and exports that load without a project."""
+"""Using a trained model. It needs neither a project nor DVC."""

@@ -38,6 +38,8 @@ def describe(
     method = configuration.build(config)
     if method.needs_text and not facts.has_text:
         raise KeepsightError(f"{name} needs a text tower, and this backbone has none. Change one of the two.")
+    if lacking := [change for change in facts.changes if change not in method.supports]:
+        raise KeepsightError(f"{name} cannot {' or '.join(lacking)} classes, as this run needs. Choose another method.")
     with contextlib.chdir(project):  # as in a stage
         if strays := [file for file in method.files() if not (file.is_file() and _is_tracked(file))]:
             raise KeepsightError(f"{name} reads {brief(strays)}. That must be a file under gin/, so that DVC sees it.")

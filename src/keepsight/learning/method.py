@@ -1,7 +1,7 @@
 """The interface of a continual-learning method."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
@@ -11,9 +11,11 @@ from pydantic import AfterValidator
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from keepsight.artifacts.facts import Change
 from keepsight.artifacts.views import ViewRequest
 from keepsight.backbones.backbone import Backbone
 from keepsight.learning.inputs import Classes, Images, Task
+from keepsight.learning.scorer import CosineScorer
 from keepsight.learning.trainer import Trainer
 
 
@@ -41,6 +43,7 @@ class Learner(ABC, Generic[Lesson]):
 
     needs_text: ClassVar[bool] = True  # False lets it run on a backbone that has no text tower
     starts_over: ClassVar[bool] = False  # True gives it all tasks so far as one, and no earlier state
+    supports: ClassVar[Set[Change]] = frozenset({"add"})  # a plan that needs another change is refused at once
 
     def check(self, classes: Sequence[str]) -> None:
         """Before any long work: raise ValueError for settings that do not fit each other, or the classes to come."""
@@ -87,6 +90,12 @@ class Method(Learner[Task]):
     def score(self, images: Images, classes: Classes) -> Tensor:
         """-> [N, C], higher for a likelier class. By default, cosines through the towers as they now are."""
         return cosines(self.backbone.encode_images(images.blobs), self.backbone.encode_classes(classes.prompts))
+
+    def scorer(self, classes: Classes) -> nn.Module | None:
+        """`score` as one module, from uint8 pixels [B, 3, H, W] to [B, C]. None if the method has no such form."""
+        if type(self).score is not Method.score:
+            return None
+        return CosineScorer(self.backbone, self.learned, self.backbone.encode_classes(classes.prompts))
 
     def has_fixed_towers(self) -> bool:
         """True promises that `score` never changes or switches the towers. An image is then encoded only once."""

@@ -113,8 +113,8 @@ class DfaMoe(TowerTuning):
         super().attach(backbone)
         backbone.read_class_token_only()
         backbone.fix_weights()
-        self.image = self.learned.image = adapt(backbone.model.visual, self.adapter, self.float32_experts)
-        self.text = self.learned.text = adapt(backbone.model.text, self.adapter, self.float32_experts)
+        self.image = self.learned.image = adapt(backbone.vision, self.adapter, self.float32_experts)
+        self.text = self.learned.text = adapt(backbone.language, self.adapter, self.float32_experts)
         self.queue = self.learned.queue = FeatureQueue(self.moco_queue_size, backbone.info.embed_dim)
         self.log = RouterLog(self.image)
 

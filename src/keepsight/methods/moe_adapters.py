@@ -29,8 +29,8 @@ class MoeAdapters(SequentialTuning):
         super().attach(backbone)
         backbone.read_class_token_only()
         backbone.fix_weights()
-        self.learned.image = adapt(backbone.model.visual, self.mixture, self.float32_experts)
-        self.learned.text = adapt(backbone.model.text, self.mixture, self.float32_experts)
+        self.learned.image = adapt(backbone.vision, self.mixture, self.float32_experts)
+        self.learned.text = adapt(backbone.language, self.mixture, self.float32_experts)
         self.log = RouterLog(self.learned.image)
 
     def router_use(self) -> dict[str, list[float]]:

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import gin
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from keepsight.backbones.backbone import Backbone
-from keepsight.learning.inputs import Images, Task
+from keepsight.learning.inputs import Classes, Images, Task
 from keepsight.learning.method import cosines
+from keepsight.learning.scorer import CosineScorer
 from keepsight.learning.trainer import Trainer
 from keepsight.methods.parts.heads import FrozenHeadMethod
 
@@ -27,3 +28,6 @@ class Prototype(FrozenHeadMethod):
 
     def head_scores(self, images: Images) -> Tensor:
         return cosines(images.frozen, self.learned.means)
+
+    def scorer(self, classes: Classes) -> nn.Module | None:
+        return CosineScorer(self.backbone, self.learned, self.learned.means) if classes.names == self.known else None

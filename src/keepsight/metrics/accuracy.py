@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keepsight.artifacts.storage import Array
+from keepsight.metrics.arrays import Array
 
 Matrix = Sequence[Sequence[float]]
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keepsight.artifacts.storage import Array
+from keepsight.metrics.arrays import Array
 
 
 def drift(before: Array, after: Array) -> float:

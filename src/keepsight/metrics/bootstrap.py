@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from keepsight.artifacts.storage import Array
+from keepsight.metrics.arrays import Array
 
 RESAMPLES = 4000
 SHARED_RESAMPLES = 1000  # where every image has to be drawn

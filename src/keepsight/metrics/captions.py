@@ -11,7 +11,7 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.spice import spice as spice_module
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
-from keepsight.artifacts.storage import Array
+from keepsight.metrics.arrays import Array
 
 Tokenizer = Literal["simple", "ptb"]
 Texts = Sequence[Sequence[str]]  # for each image

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keepsight.artifacts.storage import Array
+from keepsight.metrics.arrays import Array
 
 THRESHOLD = 0.8  # a class is predicted when its probability is above this
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keepsight.artifacts.storage import Array
 from keepsight.errors import KeepsightError
+from keepsight.metrics.arrays import Array
 
 KEYS = ("scr", "scr_low", "scr_mid", "scr_high", "zero_shot_change")
 GROUPS = 3

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keepsight.artifacts.storage import Array
+from keepsight.metrics.arrays import Array
 
 PROTOTYPE_IMAGES = 64
 

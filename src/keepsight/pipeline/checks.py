@@ -63,7 +63,7 @@ def check_params(layout: Layout, params: Params) -> Facts:
     cards = {name: Card.load(layout.data / name) for name in params.datasets if name in present}
     _check_kinds(params, cards)
     tasks = scenario.check(layout, params, cards) if cards.keys() >= set(params.learned) else []
-    return Facts(sorted(name for names in tasks for name in names), source.has_text)
+    return Facts(sorted(name for names in tasks for name in names), source.has_text, ["add"])  # as every task does
 
 
 def _check_kinds(params: Params, cards: Mapping[str, Card]) -> None:

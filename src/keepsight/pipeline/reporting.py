@@ -1,21 +1,17 @@
 """The `report` stage: a scenario's own content, with what every report shows, as a page, a picture and text."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from keepsight.artifacts.checkpoint import Checkpoint
 from keepsight.artifacts.details import Details, Summary
-from keepsight.artifacts.features import Features
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.plan_files import Plan, evaluate_file
-from keepsight.artifacts.shards import Shards
-from keepsight.artifacts.storage import Array, read_json, write_text
+from keepsight.artifacts.storage import read_json, write_text
 from keepsight.report import figures, page, text
 from keepsight.report.content import Report, Table
-
-GROUPS, SAMPLES = 4, 4  # the most that a gallery shows: classes, and images of each
 
 
 def write(layout: Layout, compose: Callable[[Layout, Plan, Summary, Details], Report]) -> None:
@@ -45,23 +41,6 @@ def write(layout: Layout, compose: Callable[[Layout, Plan, Summary, Details], Re
     write_text(layout.results / "report.html", html)
     overview.savefig(layout.results / "overview.png", dpi=130, metadata={"Software": None})
     write_text(layout.results / "summary.txt", text.render(title, summary, report.rows))
-
-
-def matrix_table(title: str, matrix: Sequence[Sequence[float]], remark: str = "", first: int = 1) -> Table:
-    """A row after each scored task, and a column for each. With `first` at 0, the first row is the frozen model's."""
-    top = max(100, *(value for row in matrix for value in row))
-    return Table(
-        title,
-        ["after", *(f"task {task + 1}" for task in range(len(matrix[-1])))],
-        [[f"task {task}" if task else "none", *map(text.number, row)] for task, row in enumerate(matrix, first) if row],
-        [[value / top for value in row] for row in matrix if row],
-        remark,
-    )
-
-
-def scored_files(layout: Layout, dataset: str, ids: Array) -> list[bytes]:
-    split = Features.split_of(layout.zero_shot(dataset))
-    return [blob.read() for blob in Shards(layout.shards(dataset)).blobs(split, ids)]
 
 
 def _upstream_table(details: Details) -> Table:

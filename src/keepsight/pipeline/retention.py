@@ -12,8 +12,9 @@ from keepsight.artifacts.details import UpstreamScores
 from keepsight.artifacts.plan_files import Plan
 from keepsight.artifacts.predictions import Evaluation
 from keepsight.artifacts.scr_files import scr_from_files
-from keepsight.artifacts.storage import Array, read_json, write_text
+from keepsight.artifacts.storage import read_json, write_text
 from keepsight.metrics import accuracy, bootstrap, scr
+from keepsight.metrics.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from keepsight.artifacts.features import Features
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.plan_files import Part, Plan, similarity_file
 from keepsight.artifacts.shards import Shards
-from keepsight.artifacts.storage import Array, write_json
+from keepsight.artifacts.storage import write_json
+from keepsight.metrics.arrays import Array
 from keepsight.metrics.similarity import DISTANCES, prototypes
 
 

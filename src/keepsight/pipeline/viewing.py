@@ -10,9 +10,9 @@ import numpy as np
 from keepsight.artifacts.features import Features
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.shards import Shards
-from keepsight.artifacts.storage import Array
 from keepsight.artifacts.views import ViewBank, ViewRequest
 from keepsight.data.sampling import ranks
+from keepsight.metrics.arrays import Array
 
 if TYPE_CHECKING:
     from keepsight.backbones.backbone import Backbone

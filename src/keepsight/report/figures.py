@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from keepsight.artifacts.storage import Array
+from keepsight.metrics.arrays import Array
 from keepsight.report.content import Curve
 
 Drawing = Callable[[Axes], None]

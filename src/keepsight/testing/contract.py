@@ -16,11 +16,11 @@ from scipy.special import expit
 from torch import Tensor
 
 from keepsight.artifacts import embeddings
-from keepsight.artifacts import presence as scores
 from keepsight.artifacts.checkpoint import STATE_FILE, Checkpoint
 from keepsight.artifacts.features import Features
 from keepsight.artifacts.images import Blob
 from keepsight.artifacts.plan_files import Plan, train_file
+from keepsight.artifacts.presence import Presence, load_all
 from keepsight.artifacts.shards import TARGETS_FILE, Shards
 from keepsight.artifacts.texts import load_responses
 from keepsight.errors import KeepsightError
@@ -93,6 +93,15 @@ def scores_follow_the_names_that_are_asked_about(trial: Trial, folder: Path) -> 
         _require(_close(rotated, score(images, classes).roll(-1, dims=1)), "give a column for each name, in its order")
 
 
+@torch.no_grad()
+def a_scorer_gives_the_methods_scores(trial: Trial, folder: Path) -> None:
+    method = trial.workspace.load(2)
+    for images, classes in trial.questions():
+        if (scorer := type(method).scorer(method, classes)) is not None:
+            found = scorer(method.backbone.pixels(images.blobs))
+            _require(_close(found, method.score(images, classes)), "make `scorer` agree with `score`, or return None")
+
+
 def training_reads_only_the_current_task(trial: Trial, folder: Path) -> None:
     """The test images are gone, and the features of other tasks' images are not numbers."""
     workspace = trial.workspace.copy(folder)
@@ -148,7 +157,7 @@ def an_export_answers_as_the_pipeline_did(trial: Trial, folder: Path) -> None:
             [one["text"] for one in model.predict(files, question=workspace.items()[0].question)] == expected, advice
         )
     elif trial.scenario == "multi_label":
-        *_, last = scores.load_all([workspace.layout.evaluation(task) for task in (1, 2, 3)])
+        *_, last = load_all([workspace.layout.evaluation(task) for task in (1, 2, 3)])
         found = [list(one["probabilities"].values()) for one in model.predict(files)]
         _require(np.allclose(found, expit(last.sheets[LEARNED].method / last.temperature), atol=1e-4), advice)
     else:
@@ -165,6 +174,7 @@ CHECKS: tuple[Callable[[Trial, Path], None], ...] = (
     a_reloaded_method_answers_the_same,
     an_answer_depends_on_no_other_image,
     scores_follow_the_names_that_are_asked_about,
+    a_scorer_gives_the_methods_scores,
     training_reads_only_the_current_task,
     only_a_method_that_says_so_stores_images,
     answers_do_not_depend_on_test_labels,
@@ -190,6 +200,6 @@ def _evaluated(workspace: Workspace, task: int) -> Any:
     if workspace.params.scenario == "generation":
         return load_responses(workspace.layout.evaluation(task))
     if workspace.params.scenario == "multi_label":
-        return scores.Presence.load(workspace.layout.evaluation(task)).sheets[LEARNED].method.tolist()
+        return Presence.load(workspace.layout.evaluation(task)).sheets[LEARNED].method.tolist()
     scored = workspace.evaluation(task).downstream
     return scored.method[scored.ids.argsort()].tolist()

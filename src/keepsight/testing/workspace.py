@@ -10,7 +10,7 @@ from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.plan_files import Plan, evaluate_file
 from keepsight.artifacts.predictions import Evaluation
 from keepsight.artifacts.shards import Shards
-from keepsight.artifacts.storage import Array, read_json
+from keepsight.artifacts.storage import read_json
 from keepsight.artifacts.store import read_samples
 from keepsight.artifacts.texts import read_items
 from keepsight.backbones.backbone import Backbone
@@ -23,6 +23,7 @@ from keepsight.distributed.memory import UNLIMITED
 from keepsight.inference.model import Model, load
 from keepsight.learning.inputs import Classes, Images
 from keepsight.learning.lifecycle import load_method
+from keepsight.metrics.arrays import Array
 from keepsight.params import Params, chain
 from keepsight.pipeline import release, runner
 from keepsight.scenarios.choice import scenario_named

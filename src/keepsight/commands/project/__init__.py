@@ -1,1 +1,1 @@
-"""The project folder: making one, and changing its data and params."""
+"""What the commands share: a project's files, params, presets and pinned data."""

@@ -18,7 +18,7 @@ from keepsight.artifacts.images import BadImageError
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.storage import Format, write_bytes
 from keepsight.artifacts.store import stored_names
-from keepsight.commands import add as adding
+from keepsight.commands import add
 from keepsight.commands.project import params_file, presets, template
 from keepsight.commands.project.choice import choice_of
 from keepsight.data.catalogue import Catalogue
@@ -60,7 +60,7 @@ def claimed(layout: Layout) -> Iterator[None]:
 
 def prepare(layout: Layout, choices: Mapping[str, Any]) -> None:
     """Every call starts from the installed release and its defaults, so no earlier call's choice lingers."""
-    from keepsight.commands import use as using  # imports torch
+    from keepsight.commands import use  # imports torch
 
     values = dict(choices)
     choice_of(values)  # a mistyped option, before any image is read
@@ -80,8 +80,8 @@ def prepare(layout: Layout, choices: Mapping[str, Any]) -> None:
         if choices.get(key) is not None:
             names = [_stored(layout, one, key == "upstream", taken) for one in _listed(choices, key)]
             values[key] = names[0] if key == "downstream" else names
-    using.use(layout, choice_of(values))
-    print(using.described(load(layout.params)), file=sys.stderr)
+    use.use(layout, choice_of(values))
+    print(use.described(load(layout.params)), file=sys.stderr)
 
 
 def _listed(choices: Mapping[str, Any], key: str) -> list[Any]:
@@ -111,9 +111,7 @@ def _stored(layout: Layout, dataset: Any, upstream: bool, taken: dict[str, Path]
     found = [_content(path, layout.scratch()), upstream]
     if sources.get(name) != found or name not in stored_names(layout.data):
         _note(layout, sources | {name: None})
-        print(
-            adding.add(layout, adding.Request(name, path, Choices(), test_only=upstream, replace=True)), file=sys.stderr
-        )
+        print(add.add(layout, add.Request(name, path, Choices(), test_only=upstream, replace=True)), file=sys.stderr)
         _note(layout, sources | {name: found})
     return name
 

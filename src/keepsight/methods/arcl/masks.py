@@ -11,7 +11,7 @@ import torch
 from scipy.ndimage import gaussian_filter1d
 from torch import Tensor
 
-from keepsight.artifacts.storage import Array
+from keepsight.metrics.arrays import Array
 
 GRID = 10_000
 SMOOTHING = 20  # in grid points

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from keepsight.backbones.backbone import Backbone
-from keepsight.backbones.blocks import class_token_blocks, run_block
+from keepsight.backbones.blocks import class_token_blocks
 from keepsight.errors import KeepsightError
 
 
@@ -46,7 +46,7 @@ class PromptedImage:
         tower = self._tower = backbone.model.visual
         if not (blocks := class_token_blocks(tower)):
             raise KeepsightError("Visual prompts need one of open_clip's own ViTs, with a class token, as in CLIP.")
-        self._backbone, self._early, self._late = backbone, blocks[:-depth], blocks[-depth:]
+        self._backbone, self._early, self._late = backbone, blocks[:-depth], backbone.vision.blocks[-depth:]
         self.width: int = tower.transformer.width
 
     def early(self, pixels: Tensor) -> Tensor:
@@ -59,17 +59,12 @@ class PromptedImage:
         return x
 
     def late(self, x: Tensor, prompts: Tensor, class_token_only: bool = False) -> Tensor:
-        """Tokens [B, N, width] under each of the prompts [P, L, width] -> projected tokens [B, P, N or 1, D].
-
-        The outputs at the prompts' places would be thrown away, so prompts enter as keys and values alone.
-        """
+        """Tokens [B, N, width] under each of the prompts [P, L, width] -> projected tokens [B, P, N or 1, D]."""
         images = len(x)
         self._backbone.count("prompted", images * len(prompts))
         x, prompts = x.repeat_interleave(len(prompts), dim=0), prompts.repeat(images, 1, 1)
         with self._backbone.autocast():
             for block in self._late:
-                context = block.ln_1(torch.cat([prompts, x], dim=1))
-                x = x[:, :1] if class_token_only and block is self._late[-1] else x
-                x = run_block(block, x, context, context[:, prompts.shape[1] :][:, : x.shape[1]])
+                x = block.with_prompts(x, prompts, class_token_only and block is self._late[-1])
             x = self._tower.ln_post(x) @ self._tower.proj
         return torch.unflatten(x.float(), 0, (images, -1))

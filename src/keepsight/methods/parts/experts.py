@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, relu, softplus
 
-from keepsight.backbones.towers import feed_forwards
-from keepsight.distributed.splitting import counts, drawn, joined
+from keepsight.backbones.towers import Tower, TransformerTower
+from keepsight.distributed.splitting import counts, joined, noise_for_rows
 
 SCALE = 0.1
 NOISE_FLOOR = 0.01
@@ -33,7 +33,7 @@ class Experts(nn.Module):
         gates = self.scale * gates
         hidden = relu(h @ self.down.flatten(1) + self.down_bias.flatten())
         if self.training and self.dropout:
-            hidden = hidden * drawn(lambda like: dropout(torch.ones_like(like), self.dropout), hidden)
+            hidden = hidden * noise_for_rows(lambda like: dropout(torch.ones_like(like), self.dropout), hidden)
         gated = (hidden.unflatten(-1, self.down_bias.shape) * gates[:, None, :, None]).flatten(2)
         output: Tensor = gated @ self.up.flatten(0, 1) + (gates @ self.up_bias)[:, None]
         return output
@@ -52,7 +52,7 @@ class NoisyTopK(nn.Module):
         """[B, d] -> [B, count], with rows that sum to 1."""
         logits = (token @ self.gate).float()
         if self.training:
-            logits = logits + drawn(torch.randn_like, logits) * (softplus(token @ self.noise) + NOISE_FLOOR)
+            logits = logits + noise_for_rows(torch.randn_like, logits) * (softplus(token @ self.noise) + NOISE_FLOOR)
         top, chosen = logits.topk(self.k, dim=1)
         return torch.zeros_like(logits).scatter(1, chosen, top.softmax(1))
 
@@ -104,10 +104,10 @@ class RouterLog:
                 self._sums.setdefault(name, torch.zeros(self._blocks, device=token.device))[block] += weights.sum()
 
 
-def adapt(tower: nn.Module, make: Callable[[int], nn.Module], in_float32: bool = False) -> nn.ModuleList:
+def adapt(tower: Tower | nn.Module, make: Callable[[int], nn.Module], in_float32: bool = False) -> nn.ModuleList:
     """Put `make(width)` beside the feed-forward branch of every block."""
     adapters = nn.ModuleList()
-    for site in feed_forwards(tower):
-        adapters.append(make(site.width))
-        site.add_parallel(adapters[-1], in_float32)
+    for block in (TransformerTower(tower) if isinstance(tower, nn.Module) else tower).blocks:
+        adapters.append(make(block.width))
+        block.add_parallel(adapters[-1], in_float32)
     return adapters

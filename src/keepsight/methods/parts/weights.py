@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrize import register_parametrization
 
 from keepsight.backbones.backbone import Backbone
-from keepsight.backbones.towers import qkv_weights
+from keepsight.backbones.towers import Tower
 from keepsight.methods.parts.tuning import SequentialTuning
 
 
@@ -34,14 +34,14 @@ class WeightTuning(SequentialTuning):
     def attach(self, backbone: Backbone) -> None:
         super().attach(backbone)
         backbone.read_class_token_only()
-        self.learned.image = self._trainable(backbone.model.visual)
-        self.learned.text = self._trainable(backbone.model.text)
+        self.learned.image = self._trainable(backbone.vision)
+        self.learned.text = self._trainable(backbone.language)
 
-    def _trainable(self, tower: nn.Module) -> nn.Module:
+    def _trainable(self, tower: Tower) -> nn.Module:
         if self.lora_rank is None:
-            return nn.ParameterList(tower.parameters())  # without their modules, which so stay in evaluation mode
+            return nn.ParameterList(tower.module.parameters())  # without their modules, which stay in evaluation mode
         updates = nn.ModuleList()
-        for module, name in qkv_weights(tower):
+        for module, name in tower.qkv():
             rows, width = getattr(module, name).shape
             updates.append(LowRankUpdate(rows, width, self.lora_rank).to(self.backbone.device))
             register_parametrization(module, name, updates[-1])

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from keepsight.artifacts.details import Details, Stamp, Summary
-from keepsight.artifacts.storage import Array
 from keepsight.errors import brief
+from keepsight.metrics.arrays import Array
 
 T = TypeVar("T")
 _STAMPED = {

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from keepsight.artifacts.storage import Array, read_arrays, read_json, write_arrays
+from keepsight.artifacts.storage import read_arrays, read_json, write_arrays
+from keepsight.metrics.arrays import Array
 
 IMAGES_PER_TASK = 8
 FILE = "attention.safetensors"

@@ -10,11 +10,11 @@ from keepsight.artifacts.details import Details, Summary
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.plan_files import Plan
 from keepsight.artifacts.predictions import Evaluation, Predictions
-from keepsight.artifacts.storage import Array
-from keepsight.pipeline.reporting import GROUPS, SAMPLES, matrix_table, scored_files
+from keepsight.metrics.arrays import Array
 from keepsight.report import figures, text
 from keepsight.report.content import Curve, Gallery, Report, Sample, Table
 from keepsight.scenarios.class_incremental import probes
+from keepsight.scenarios.parts.showing import GROUPS, SAMPLES, matrix_table, scored_files
 
 
 class _Loss(NamedTuple):

@@ -9,12 +9,12 @@ import torch
 from keepsight.artifacts import embeddings
 from keepsight.artifacts.features import Features
 from keepsight.artifacts.shards import Shards
-from keepsight.artifacts.storage import Array
 from keepsight.artifacts.texts import read_items, save_responses
 from keepsight.backbones.generative.captioner import Captioner
 from keepsight.backbones.generative.responding import Item, frozen_embeddings, respond
 from keepsight.data.sampling import Selection
 from keepsight.distributed.splitting import joined
+from keepsight.metrics.arrays import Array
 
 
 @torch.no_grad()

@@ -9,8 +9,8 @@ from keepsight.artifacts.checkpoint import Checkpoint
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.plan_files import Plan
 from keepsight.artifacts.predictions import Evaluation
-from keepsight.artifacts.storage import Array
 from keepsight.metrics import accuracy, bootstrap, captions, vqa
+from keepsight.metrics.arrays import Array
 from keepsight.scenarios.generation import topics
 from keepsight.scenarios.generation.scoring import read_tokenizer
 from keepsight.scenarios.parts.findings import Findings

@@ -8,10 +8,10 @@ import numpy as np
 from keepsight.artifacts.details import Details, Summary
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.plan_files import Plan
-from keepsight.pipeline.reporting import matrix_table
 from keepsight.report import figures, text
 from keepsight.report.content import Curve, Gallery, Report, Sample, Table
 from keepsight.scenarios.generation import topics
+from keepsight.scenarios.parts.showing import matrix_table
 
 NAMES = {"cider": "CIDEr", "bleu4": "BLEU-4", "spice": "SPICE", "vqa_accuracy": "VQA accuracy"}
 

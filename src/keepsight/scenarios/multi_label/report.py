@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 from scipy.special import expit
 
-from keepsight.artifacts import presence as scores
 from keepsight.artifacts.details import Details, Summary
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.plan_files import Plan
+from keepsight.artifacts.presence import load_all
 from keepsight.metrics.presence import THRESHOLD
-from keepsight.pipeline.reporting import GROUPS, SAMPLES, matrix_table, scored_files
 from keepsight.report import figures, text
 from keepsight.report.content import Curve, Gallery, Report, Sample, Table
+from keepsight.scenarios.parts.showing import GROUPS, SAMPLES, matrix_table, scored_files
 
 DECISIONS = {
     "cf1": ("CF1", "mean F1 of the classes"),
@@ -64,7 +64,7 @@ def compose(layout: Layout, plan: Plan, summary: Summary, details: Details) -> R
 
 
 def _suffering(layout: Layout, plan: Plan, details: Details) -> Gallery:
-    (last,) = deque(scores.load_all([layout.evaluation(task + 1) for task in range(len(plan.tasks))]), maxlen=1)
+    (last,) = deque(load_all([layout.evaluation(task + 1) for task in range(len(plan.tasks))]), maxlen=1)
     places = {
         name: (part.dataset, place) for place, (part, name) in enumerate((p, n) for p in plan.tasks for n in p.names)
     }

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from keepsight.artifacts.plan_files import Part
 from keepsight.artifacts.predictions import NO_ANSWER, Predictions
-from keepsight.artifacts.storage import Array
 from keepsight.errors import KeepsightError
 from keepsight.learning.inputs import Classes, Images
 from keepsight.learning.method import cosines
+from keepsight.metrics.arrays import Array
 from keepsight.scenarios.parts.reading import Labelled, Reader
 
 Score = Callable[[Images, Classes], Tensor]

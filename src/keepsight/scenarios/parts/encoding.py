@@ -9,10 +9,10 @@ import torch
 from keepsight.artifacts import embeddings
 from keepsight.artifacts.features import Baseline, Features
 from keepsight.artifacts.shards import Shards
-from keepsight.artifacts.storage import Array
 from keepsight.backbones.backbone import Backbone
 from keepsight.data.sampling import Selection
 from keepsight.learning.inputs import fill
+from keepsight.metrics.arrays import Array
 
 
 @torch.no_grad()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from keepsight.artifacts.storage import Array
+from keepsight.metrics.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from keepsight.artifacts.images import Blob
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.plan_files import Part
 from keepsight.artifacts.shards import Shards
-from keepsight.artifacts.storage import Array
 from keepsight.artifacts.views import ViewBank
 from keepsight.learning.inputs import Classes, Images, fill
+from keepsight.metrics.arrays import Array
 
 
 @dataclass(frozen=True)
