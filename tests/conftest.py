@@ -28,9 +28,8 @@ open_clip.factory.SimpleTokenizer = functools.cache(open_clip.factory.SimpleToke
 
 def pytest_collection_modifyitems(items):
     """The files that run DVC take longest. They go first, so that both workers finish together."""
-    items.sort(
-        key=lambda item: item.path.stem not in ("test_pipeline", "test_scaling", "test_sharing", "test_catalogue")
-    )
+    slow = ("test_pipeline", "test_scaling", "test_own_code", "test_old_projects", "test_runner", "test_sharing")
+    items.sort(key=lambda item: item.path.stem not in (*slow, "test_contract"))
 
 
 @pytest.fixture(scope="session")

@@ -3,11 +3,14 @@
 import contextlib
 import io
 import json
+import os
+import re
 import shutil
-from pathlib import Path
+import subprocess
+import sys
+import sysconfig
 from unittest import mock
 
-import yaml
 from dvc.exceptions import ReproductionError
 from dvc.repo import Repo
 from dvc.stage.exceptions import StageCmdFailedError
@@ -20,15 +23,14 @@ from keepsight.commands.project import params_file
 from keepsight.commands.project.tools import git
 from keepsight.errors import KeepsightError
 from keepsight.params import load
+from keepsight.pipeline import runner
 
 
-@contextlib.contextmanager
-def _modify_lock(path, fs):
-    """DVC rewrites dvc.lock after every stage, with a parser that takes longer than these tiny stages do."""
-    lock = Path(path)
-    content = yaml.load(lock.read_bytes(), yaml.CSafeLoader) if lock.exists() else {}
-    yield content
-    lock.write_text(yaml.dump(json.loads(json.dumps(content)), Dumper=yaml.CSafeDumper, sort_keys=False))
+def documented_method(page):
+    """The two files that a release's docs/new-method.md shows."""
+    files = dict(re.findall(r"^`([\w/.-]+)`:\n\n```\w*\n(.*?)```", page, re.MULTILINE | re.DOTALL))
+    assert list(files) == ["src/nearest_neighbour.py", "gin/nearest-neighbour.gin"]
+    return files
 
 
 class Project:
@@ -61,8 +63,26 @@ class Project:
         assert old in text
         (self.root / name).write_text(text.replace(old, new))
 
+    def use_tiny(self, clip_source, *more):
+        """Six small classes on the tiny model."""
+        self.add("animals", tiny.CLASSES)
+        model = ("--backbone", f"local-dir:{clip_source}", "--image-size", 0, "--precision", "float32")
+        self.keepsight("use", *model, "--downstream", "animals", "--tuning", "small", *more)
+
+    def run(self, until=None):
+        """`keepsight run`. Returns the stages that ran, as 'train 2'."""
+        return runner.reproduce(self.layout, until)
+
+    def command(self, *words, **environment):
+        """`python -m WORDS`, with nothing patched. Returns what it printed."""
+        path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+        options = {"cwd": self.root, "env": os.environ | {"PATH": path} | environment, "text": True}
+        done = subprocess.run([sys.executable, "-m", *map(str, words)], capture_output=True, check=False, **options)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
     def repro(self, watch=None, **options):
-        """`dvc repro`. Returns the commands that ran, as 'train 2'. `watch` sees each one's process."""
+        """`dvc repro`, with each stage forked to save importing torch. `watch` sees each one's process."""
         return self._run(lambda repo: repo.reproduce(**options), watch)
 
     def experiment(self, name, *settings, temp=False):
@@ -88,7 +108,6 @@ class Project:
         with (
             contextlib.chdir(self.root),
             mock.patch("dvc.stage.run._run", run),
-            mock.patch("dvc.dvcfile.modify_yaml", _modify_lock),
             Repo() as repo,
         ):
             try:

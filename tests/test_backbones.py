@@ -80,8 +80,20 @@ def test_a_parallel_branch_reads_h_and_adds_to_the_blocks_output(clip):
     x = torch.randn(2, 5, 32)
     h = x + block.attn(block.ln_1(x))
     expected = h + block.mlp(block.ln_2(h)) + h.square()
-    feed_forwards(block)[0].add_parallel(torch.square)
-    torch.testing.assert_close(block(x), expected)
+    before = block(x)
+    with feed_forwards(block)[0].add_parallel(torch.square):
+        torch.testing.assert_close(block(x), expected)
+    assert torch.equal(block(x), before)
+
+
+@torch.no_grad()
+def test_without_speed_ups_the_tower_stays_as_it_was_built_and_gives_the_same(clip):
+    quick, plain = Backbone(clip, precision="bfloat16"), Backbone(clip, precision="bfloat16")
+    plain.speed_ups = False
+    pixels = torch.randint(256, (3, 3, tiny.SIZE, tiny.SIZE), dtype=torch.uint8, generator=torch.manual_seed(0))
+    assert torch.cosine_similarity(quick.encode_frozen(pixels)[0], plain.encode_frozen(pixels)[0]).min() > 0.999
+    patched = [any("forward" in vars(module) for module in one.model.modules()) for one in (quick, plain)]
+    assert patched == [True, False]
 
 
 @torch.no_grad()

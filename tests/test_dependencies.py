@@ -1,5 +1,6 @@
-"""Each stage must depend on the code and params that it reads."""
+"""The import walk, and what each stage and package may depend on."""
 
+import ast
 import re
 import subprocess
 import sys
@@ -8,80 +9,133 @@ import pytest
 import yaml
 
 import tiny
+from keepsight import compat
 from keepsight.errors import KeepsightError
-from keepsight.params import SCENARIOS
-from keepsight.project.fingerprints import NEUTRAL, Imports
+from keepsight.params import RESOURCES, SCENARIOS, Params
+from keepsight.pipeline import digests, graph, release, runner
 from workspace import REPOSITORY
 
 STAGES = {
     name: stage.get("do", stage)
     for name, stage in yaml.safe_load((REPOSITORY / "dvc.yaml").read_text())["stages"].items()
-    if name != "check"  # it runs after any change of the params, and its verdict is no result
 }
-IMPORTS = {scenario: Imports(REPOSITORY, scenario) for scenario in SCENARIOS}
+WALK = digests.walk_of(REPOSITORY)
+# A package imports only those after it. `errors`, `params` and `progress` serve them all.
+LAYERS = (
+    "testing commands pipeline inference scenarios report methods learning backbones data artifacts distributed metrics"
+)
 
 
-def script(stage):
-    return REPOSITORY / (stage["cmd"].split()[2].replace(".", "/") + ".py")
+def imports_of(name, path):
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (one.name for one in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, name
+            yield from (node.module, *(f"{node.module}.{one.name}" for one in node.names))
 
 
-def names(paths, root=REPOSITORY):
-    return {path.relative_to(root).as_posix().removeprefix("src/keepsight/") for path in paths}
+def test_imports_point_down_and_only_the_benchmark_imports_methods():
+    layers, wrong = LAYERS.split(), []
+    assert {path.parent.name for path in release.PACKAGE.glob("*/__init__.py")} == set(layers)
+    for name, path in release.modules().items():
+        if path.suffix != ".py" or name in ("keepsight", "keepsight.__main__"):
+            continue
+        own = name.split(".")[1]
+        allowed = layers[layers.index(own if own in layers else "distributed") :]
+        if own != "methods" and not name.startswith("keepsight.commands.bench"):
+            allowed = [one for one in allowed if one != "methods"]
+        for imported in imports_of(name, path):
+            layer = imported.split(".")[1] if imported.startswith("keepsight.") else None
+            if compat.successors(imported) or (layer in layers and layer not in allowed):
+                wrong.append((name, imported))
+    assert wrong == []
+
+
+def test_stored_formats_and_metrics_never_reach_torch():
+    reached = WALK.reached(name for name in release.modules() if re.match(r"keepsight\.(artifacts|metrics)", name))
+    assert [name for name, path in reached.items() if "torch" in imports_of(name, path)] == []
 
 
 @pytest.mark.parametrize("name", STAGES)
 def test_a_stage_depends_on_its_code(name):
-    assert {"src", f"work/code/{script(STAGES[name]).stem}.json"} & set(STAGES[name]["deps"])
+    script = STAGES[name]["cmd"].split()[2].removeprefix("stages.")
+    assert ({"src", release.PIN_FILE} if name == "code" else {f"work/code/{script}.json"}) <= set(STAGES[name]["deps"])
 
 
-def test_the_code_that_is_found_is_that_which_python_loads():
-    program = (
-        "import sys, stages.report, keepsight.scenarios.multi_label.report\n"
-        "for name, module in sys.modules.items():\n"
-        "    if name.startswith(('keepsight', 'stages')): print(module.__file__)"
-    )
-    loaded = subprocess.check_output([sys.executable, "-c", program], cwd=REPOSITORY, text=True).splitlines()
-    expected = names(path for line in loaded if (path := REPOSITORY / line).stem not in NEUTRAL)
-    pages = {"report/comparison.html", "report/frame.html", "report/page.html"}
-    assert names(IMPORTS["multi_label"].of_stage("report")) == expected | pages
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_training_reaches_no_method_reader_report_or_other_scenario(scenario):
+    found = WALK.reached(["stages.train"], scenario)
+    assert {"keepsight.learning.trainer", f"keepsight.scenarios.{scenario}.train"} <= found.keys()
+    apart = r"methods|data\.readers|report|metrics\.(?!arrays)|commands|inference|backbones.*fetch"
+    assert not [name for name in found if re.match(rf"keepsight\.({apart})", name)]
+    entered = [name for name in found if re.fullmatch(r"keepsight\.scenarios\.(?!parts)\w+\.(?!scenario)\w+", name)]
+    assert entered == [f"keepsight.scenarios.{scenario}.train"]
 
 
-def test_training_depends_on_what_methods_import_and_not_on_the_methods_or_reports():
-    found = names(IMPORTS["class_incremental"].of_stage("train"))
-    assert {"backbones/seams.py", "data/sources/tables.py", "scenarios/class_incremental/train.py"} <= found
-    assert not [name for name in found if re.match("methods/|report/|metrics/|scenarios/multi_label|.*fetch", name)]
+def test_a_method_depends_on_what_it_imports_and_on_no_other_method():
+    found = digests.of_method(REPOSITORY, ["keepsight.methods.dfa_moe"])
+    assert {"keepsight.methods.parts.experts", "keepsight.backbones.towers"} <= found.keys()
+    assert not [name for name in found if re.search("gda|readers|report", name)]
 
 
 def test_every_form_of_import_is_followed(tmp_path):
     files = {
         "stages/mine.py": "import pack.first\ndef late():\n    from stages import extra",
-        "stages/extra.py": "import memory",
-        "src/memory.py": "",
+        "stages/extra.py": "import importlib\nimportlib.import_module('memory')",
+        "src/memory.py": "from keepsight.storage import digest",
+        "src/pack/__init__.py": "import space.inner",
+        "src/space/inner.py": "if TYPE_CHECKING:\n    import pack.unused",
         "src/pack/first.py": "from . import second\nfrom .third import name",
         "src/pack/second.py": "from pack.first import *",
         "src/pack/third.py": "import numpy",
     }
     tiny.write(tmp_path, files | {"src/pack/unused.py": ""})
-    assert names(Imports(tmp_path, "generation").of_stage("mine"), tmp_path) == set(files)
+    found = digests.walk_of(tmp_path).reached(["stages.mine"])
+    assert {path for path in found.values() if path.is_relative_to(tmp_path)} == {tmp_path / name for name in files}
+    assert "keepsight.artifacts.storage" in found
     tiny.write(tmp_path, {"src/pack/third.py": "\ndef"})
     with pytest.raises(KeepsightError, match=r"src/pack/third\.py, line 2, is not valid Python"):
-        Imports(tmp_path, "generation").of_stage("mine")
+        digests.walk_of(tmp_path).reached(["stages.mine"])
 
 
-@pytest.mark.parametrize("name", [name for name in STAGES if not name.startswith(("zero_shot", "plan"))])
-def test_a_stage_depends_on_exactly_the_params_that_it_reads(name):
-    read = set(re.findall(r"\bparams\.(\w+)", script(STAGES[name]).read_text())) - {"datasets", "memory"}
-    assert read == set(STAGES[name].get("params", []))
+def test_every_stage_reads_exactly_the_params_that_it_lists(encoded, tmp_path, monkeypatch):
+    """`Params.only` refuses any other key, so this looks for listed ones that would rerun a stage for nothing."""
+    workspace = encoded.copy(tmp_path / "w", method="area", bindings=["epochs = 1"])
+    read = set()
+
+    def watched(self, key):
+        if type(self) is not Params and key in Params.model_fields:
+            read.add(key)
+        return object.__getattribute__(self, key)
+
+    monkeypatch.setattr(Params, "__getattribute__", watched)
+    for stage in graph.expand(REPOSITORY / "dvc.yaml", workspace.params):
+        name, arguments = graph.script_of(stage.command)
+        if name != "backbone":
+            read.clear()
+            runner.call(workspace.layout, workspace.params, name, only=(arguments or [None])[0])
+            assert read - set(RESOURCES) == set(stage.params), stage.command
 
 
-@pytest.mark.parametrize("name", ["check", "code", "shard", "plan", "similarity", "metrics", "report"])
-def test_a_stage_without_a_model_does_not_import_torch(name):
-    sources = {path for one in IMPORTS.values() for path in one.of_stage(name)}
-    assert [path.name for path in sources if re.search(r"^(import|from) torch", path.read_text(), re.M)] == []
+def test_a_real_process_runs_the_stages_without_a_model_and_never_imports_torch(encoded, tmp_path):
+    workspace = encoded.copy(tmp_path / "w", method="gda").plan().train().call("evaluate")
+    (workspace.layout.params).write_text(yaml.safe_dump(workspace.params.model_dump()))
+    program = (
+        "import sys, pathlib\n"
+        "from keepsight.artifacts.layout import Layout\n"
+        "from keepsight.params import load\n"
+        "from keepsight.pipeline import runner\n"
+        "layout = Layout(pathlib.Path())\n"
+        "runner.call(layout, load(layout.params), *'code check shard views plan similarity metrics report'.split())\n"
+        "assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=workspace.layout.root, check=True)
+    assert "gda on animals" in (workspace.layout.results / "summary.txt").read_text()
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_an_export_loads_without_dvc(scenario):
-    sources = IMPORTS[scenario].reached([REPOSITORY / "src/keepsight/serving/model.py"])
-    assert REPOSITORY / f"src/keepsight/scenarios/{scenario}/predict.py" in sources
-    assert [path.name for path in sources if re.search(r"^\s*(import|from) dvc", path.read_text(), re.M)] == []
+    found = WALK.reached(["keepsight.inference.model"], scenario)
+    assert f"keepsight.scenarios.{scenario}.predict" in found
+    assert [name for name, path in found.items() if any(one.startswith("dvc") for one in imports_of(name, path))] == []

@@ -3,10 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from keepsight.artifacts.checkpoint import Checkpoint
 from keepsight.artifacts.store import Card
 from keepsight.data import sampling
 from keepsight.data.tasks import order_classes, split_classes
 from keepsight.errors import KeepsightError
+from keepsight.learning.method import Learner
 from keepsight.params import Params, chain
 from keepsight.scenarios.parts import planning
 
@@ -109,3 +111,18 @@ def test_a_budget_keeps_the_classes_in_proportion():
     chosen, other = (sampling.scored_images(shards, None, 16, "test", seed).ids for seed in (0, 1))
     assert np.bincount(shards.labels("test")[chosen]).tolist() == [10, 5, 1]
     assert chosen.tolist() != other.tolist()
+
+
+def test_a_class_keeps_its_id_in_any_order_and_a_checkpoint_of_other_classes_is_refused(encoded, tmp_path):
+    first = encoded.copy(tmp_path / "first", method="prototype").plan().train(1)
+    other = first.copy(tmp_path / "other", order=[5, 1, 0, 2, 3, 4]).call("plan")
+    assert Checkpoint.load(first.layout.checkpoint(1)).class_ids == ["animals/ant", "animals/bee"]
+    assert other.scored(1)[0][1].ids == ("animals/fox", "animals/bee")
+    with pytest.raises(KeepsightError, match="has learned other classes than the plan says"):
+        other.train(2)
+
+
+def test_a_method_that_cannot_make_the_plans_change_is_refused_before_any_work(encoded, tmp_path, monkeypatch):
+    monkeypatch.setattr(Learner, "supports", {"revisit"})
+    with pytest.raises(KeepsightError, match="gda cannot add classes"):
+        encoded.copy(tmp_path / "w", method="gda").call("check", "method")

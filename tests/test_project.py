@@ -22,6 +22,8 @@ from keepsight.commands.project.tools import git
 from keepsight.data.catalogue import Catalogue
 from keepsight.errors import KeepsightError
 from keepsight.params import chain, validate
+from keepsight.pipeline import release
+from projects import Project
 from stages import check
 from workspace import REPOSITORY
 
@@ -30,7 +32,8 @@ PRESETS = presets.read_presets(Layout(REPOSITORY))
 
 def test_a_new_project_is_committed_and_holds_the_starter(pristine):
     assert git(pristine.root, "status", "--porcelain") == ""
-    assert (pristine.root / "src/keepsight/report/page.html").is_file()
+    assert len(git(pristine.root, "ls-files").splitlines()) <= 95  # a run adds dvc.lock and the summary
+    assert not (pristine.root / "src/keepsight").exists()
     assert pristine.params.downstream == "fashion-mnist"
     assert pinned.folder_hash(pristine.layout.data) in (pristine.root / "data.dvc").read_text()
     assert not (pristine.root / "dvc.lock").exists()
@@ -46,12 +49,16 @@ def test_init_leaves_a_used_folder_alone(tmp_path):
 
 def test_the_wheel_carries_what_init_copies(tmp_path):
     included = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]["wheel"]
-    assert set(included["force-include"]) == set(template.TEMPLATE)
+    assert set(included["force-include"]) == {*template.TEMPLATE, "starter"}
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=REPOSITORY, check=True
     )
-    names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
-    assert {"keepsight/report/page.html", "keepsight/_template/starter/data/fashion-mnist/train.zip"} <= set(names)
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site := tmp_path / "site")
+    assert not [*site.rglob("docs"), *site.rglob("benchmarks"), *site.rglob("conftest.py")]
+    Project(tmp_path).command("keepsight", "init", "project", PYTHONPATH=str(site))
+    project = Project(tmp_path / "project")
+    assert "] check" in project.command("keepsight", "run", "--until", "check", PYTHONPATH=str(site))
+    assert (project.root / release.PIN_FILE).read_bytes() == release.pin()  # whichever way it was installed
 
 
 def test_the_starter_data_is_small():
@@ -81,7 +88,6 @@ def test_nothing_goes_on_while_pinned_data_is_missing(project, lost, message):
 
 def test_a_failed_download_stops_make_run_and_leaves_the_backbone(project, monkeypatch):
     monkeypatch.setattr(fetch.open_clip, "download_pretrained", mock.Mock(side_effect=OSError))
-    monkeypatch.setattr(first_run, "dvc_repro", lambda _: backbone.backbone(project.layout, project.params))
     with pytest.raises(KeepsightError, match="The hub did not give the weights of clip-vit-b32"):
         first_run.main()
     assert (project.params.backbone, project.params.image_size) == ("clip-vit-b32", 224)

@@ -6,17 +6,19 @@ import pytest
 
 import tiny
 from keepsight.commands import refresh as refreshing
+from keepsight.commands.init import create
 from keepsight.commands.project import pinned, template
 from keepsight.commands.project.tools import git
 from keepsight.errors import KeepsightError
+from projects import Project
 
 GDA, GIN = "src/keepsight/methods/gda.py", "gin/dfa-moe.gin"
 
 
 @pytest.fixture
 def release(monkeypatch):
-    files = dict(template.installed())
-    monkeypatch.setattr(template, "installed", lambda: files)
+    files = dict(template.installed(vendored=True))
+    monkeypatch.setattr(template, "installed", lambda vendored: files)
     return files
 
 
@@ -30,31 +32,33 @@ def test_a_current_project_stays_as_it_is(project):
     assert git(project.root, "status", "--porcelain") == f"?? {template.RECORD}\n"
 
 
-def test_the_users_edits_survive_one_release_after_another(project, release):
+def test_the_users_edits_survive_one_release_after_another(release, tmp_path):
+    create(tmp_path / "project", vendored=True)
+    project = Project(tmp_path / "project")
     project.edit(GIN, "tau_con = 0.15", "tau_con = 0.5")
-    project.edit("docs/data.md", "# Data", "# Our data")
+    project.edit("gin/ewc.gin", "METHOD", "# Ours\nMETHOD")
     project.set(seed=7)
     project.edit("params.yaml", "distance: nearest\n", "")
-    (project.root / "docs/metrics.md").unlink()
+    (project.root / "gin/lwf.gin").unlink()
     tiny.write(project.root, {"src/mine.py": "mine", GDA: release[GDA].replace(b"\n", b"\r\n")})
     project.commit()
 
     change(release, GIN, "METHOD =", "# new\nMETHOD =")
     change(release, GDA, "1e-12", "1e-13")
     change(release, "params.yaml", "\nseed: 0", "\nseed: 1")
-    release |= {"gin/new.gin": b"new", "docs/starter.png": b"\0new", "docs/metrics.md": b"changed"}
-    del release["docs/data.md"], release["docs/results.md"]
+    release |= {"gin/new.gin": b"new", "gin/new.png": b"\0new", "gin/lwf.gin": b"changed"}
+    del release["gin/ewc.gin"], release["gin/lora.gin"]
     report, has_conflicts = refreshing.refresh(project.layout)
     now = tiny.contents(project.root)
     assert not has_conflicts
     assert now[GIN] == release[GIN].replace(b"tau_con = 0.15", b"tau_con = 0.5")
-    assert all(now[name] == release[name] for name in (GDA, "gin/new.gin", "docs/starter.png"))
-    assert now["docs/data.md"].startswith(b"# Our data")
+    assert all(now[name] == release[name] for name in (GDA, "gin/new.gin", "gin/new.png"))
+    assert b"# Ours" in now["gin/ewc.gin"]
     assert now["src/mine.py"] == b"mine"
-    assert not {"docs/results.md", "docs/metrics.md"} & now.keys()
+    assert not {"gin/lora.gin", "gin/lwf.gin"} & now.keys()
     assert (project.params.seed, project.params.distance) == (7, "nearest")
     assert f"Merged with your edits: {GIN}" in report
-    assert "removed them: docs/data.md, docs/metrics.md" in report
+    assert "removed them: gin/ewc.gin, gin/lwf.gin" in report
 
     change(release, GDA, "1e-13", "1e-14")
     change(release, GIN, "tau_con = 0.15", "tau_con = 0.1")

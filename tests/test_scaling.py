@@ -20,6 +20,7 @@ from keepsight.distributed.device import device
 from keepsight.distributed.memory import Memory
 from keepsight.errors import KeepsightError, exit_on_error
 from keepsight.params import RESOURCES, load
+from keepsight.pipeline import release
 from variants import VARIANTS, assert_same_outputs, learn, planned
 from workspace import REPOSITORY
 
@@ -87,6 +88,7 @@ def test_running_out_of_memory_names_the_setting(run_out, capsys):
 
 
 def as_project(workspace):
+    tiny.write(workspace.layout.root, {release.PIN_FILE: release.pin()})
     (workspace.layout.params).write_text(yaml.safe_dump(workspace.params.model_dump()))
     return workspace
 

@@ -18,6 +18,8 @@ from keepsight.commands import export as exporting
 from keepsight.commands.project import template
 from keepsight.errors import KeepsightError, exit_on_error
 from keepsight.inference import files
+from keepsight.methods import gda
+from keepsight.pipeline import release
 from projects import Project
 from workspace import Workspace
 
@@ -135,14 +137,18 @@ def test_export_refuses_a_used_folder_and_a_half_finished_run(own, exported, tmp
 
 def test_an_earlier_releases_model_runs_but_not_that_of_an_edited_method(own):
     older = tiny.write(own.layout.root, {"gda.py": "as it once was"}) / "gda.py"
+    trained = own.details()["stamp"]["code"]["keepsight.methods.gda"]
+    assert trained == digest(Path(gda.__file__))
     for name in ("results/details.json", "work/checkpoints/task-3/checkpoint.json"):
-        Project(own.layout.root).edit(name, '"code": {}', f'"code": {{"keepsight.methods.gda": "{digest(older)}"}}')
+        Project(own.layout.root).edit(name, trained, digest(older))
     with pytest.raises(KeepsightError, match=r"another version of keepsight\.methods\.gda"):
         exporting.project_model(own.layout)
-    tiny.write(
-        own.layout.root, {template.RECORD: template.record({"src/keepsight/methods/gda.py": older.read_bytes()})}
-    )
-    assert exporting.project_model(own.layout).checkpoint == own.layout.checkpoint(3)
+    copy = {template.RECORD: template.record({"src/keepsight/methods/gda.py": older.read_bytes()})}
+    pin = {release.PIN_FILE: json.dumps({"modules": {"keepsight.methods.gda": digest(older)}})}
+    for known in (copy, pin):
+        (own.layout.root / template.RECORD).unlink(missing_ok=True)
+        tiny.write(own.layout.root, known)
+        assert exporting.project_model(own.layout).checkpoint == own.layout.checkpoint(3)
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs Linux's device that is always full")

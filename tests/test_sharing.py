@@ -7,10 +7,12 @@ import pytest
 from moto.server import ThreadedMotoServer
 from s3fs import S3FileSystem
 
+import tiny
 from keepsight.commands.project.tools import dvc, git
 from keepsight.errors import KeepsightError
 from keepsight.params import chain
 from projects import Project
+from workspace import REPOSITORY
 
 SHARED = ("backbone", "shard", "zero_shot", "features")
 
@@ -26,9 +28,9 @@ def committed(pristine, clip_source, tmp_path_factory):
         *("use", "--backbone", f"local-dir:{clip_source}", "--image-size", 0, "--precision", "float32"),
         *("--downstream", "animals", "--upstream", "clipart-clothing,trees", "--tasks", 2, "--method", "gda"),
     )
-    project.repro()
+    project.run()
     project.set(tasks=chain(1), upstream=["clipart-clothing"])
-    project.repro()
+    project.run()
     project.commit()
     return project
 
@@ -70,10 +72,13 @@ def test_after_push_and_pull_another_clone_runs_nothing(done, remote, tmp_path):
 
 
 def test_experiments_reuse_the_encodings_and_compare_reads_them(done):
-    done.edit("src/keepsight/methods/prototype.py", "return cosines(", "return -cosines(")
+    source = (REPOSITORY / "src/keepsight/methods/prototype.py").read_text()
+    tiny.write(done.root, {"src/edited.py": source.replace("return cosines(", "return -cosines(")})
+    done.edit("gin/prototype.gin", "keepsight.methods.prototype", "edited")
+    git(done.root, "add", "src")
     ran = done.experiment("edited", "method=prototype", "seed=1", temp=True)
     assert done.params.method == "gda"
-    git(done.root, "checkout", "src")
+    git(done.root, "reset", "--hard")
     ran += done.experiment(
         "split", "tasks=[{id:1,after:0},{id:2,after:1}]", "upstream=[trees]", 'bindings=["shrinkage = 2.0"]'
     )

@@ -102,7 +102,7 @@ MOVED = {
 
 # Modules whose code went into others. They offer whatever those offer, and no edit of them can be merged.
 DISSOLVED: dict[str, tuple[str, ...]] = {
-    "backbones.attention": ("methods.arcl.attention",),
+    "backbones.attention": ("methods.arcl.attention", "backbones.towers"),
     "backbones.prompts": ("methods.multi_label.prompts",),
     "backbones.remembering": ("backbones.backbone",),
     "benchmarking.in_process": ("pipeline.runner",),
@@ -113,6 +113,13 @@ DISSOLVED: dict[str, tuple[str, ...]] = {
     "scenarios.multi_label.encode": ("scenarios.parts.encoding",),
     "scenarios.multi_label.model": ("scenarios.multi_label.scenario",),
     "scenarios.traits": ("scenarios.choice",),
+}
+
+# Modules that moved, but left some of their names with another.
+_LEFT_WITH = {
+    "project.template": "pipeline.release",
+    "scenarios.reporting": "scenarios.parts.showing",
+    "scenarios.results": "artifacts.details",
 }
 
 _PREFIX = "keepsight."
@@ -150,16 +157,19 @@ class _OldNames(MetaPathFinder, Loader):
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        if new := moved(module.__name__):
-            sys.modules[module.__name__] = import_module(new)
-            return
-        heirs = [import_module(name) for name in successors(module.__name__)]
+        old = module.__name__
+        heirs = [import_module(name) for name in successors(old)]
+        if moved(old):
+            module = sys.modules[old] = heirs[0]
+            if not (other := _LEFT_WITH.get(old.removeprefix(_PREFIX))):
+                return
+            heirs = [import_module(_PREFIX + other)]
 
         def inherited(name: str) -> Any:
             for heir in heirs:
                 if name in vars(heir):
                     return vars(heir)[name]
-            raise AttributeError(f"module '{module.__name__}' has no attribute '{name}'")
+            raise AttributeError(f"module '{old}' has no attribute '{name}'")
 
         vars(module)["__getattr__"] = inherited
 

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from keepsight.artifacts.backbone_info import CONFIG_FILE, BackboneInfo
+from keepsight.artifacts.backbone_info import CONFIG_FILE, INFO_FILE, BackboneInfo
 from keepsight.artifacts.storage import read_json
 
 _kept: ContextVar[dict[object, Any] | None] = ContextVar("kept", default=None)
@@ -26,11 +26,16 @@ def keeping_models() -> Iterator[None]:
 def load_model(folder: Path, image_size: int | None = None) -> Any:
     """The frozen model in evaluation mode. Position embeddings are resized to `image_size`."""
     model = _once(folder, image_size, lambda: _read_model(folder, image_size))
-    return model if _kept.get() is None else copy.deepcopy(model)
+    return copy.deepcopy(model) if _is_kept(folder) else model
+
+
+def _is_kept(folder: Path) -> bool:
+    """Only the `backbone` stage's output is, and not a folder that it reads."""
+    return _kept.get() is not None and (folder / INFO_FILE).is_file()
 
 
 def _once(folder: Path, part: object, read: Callable[[], Any]) -> Any:
-    if (kept := _kept.get()) is None:
+    if (kept := _kept.get()) is None or not _is_kept(folder):
         return read()
     if (key := (BackboneInfo.load(folder).weights, folder.absolute(), part)) not in kept:
         kept[key] = read()

@@ -94,7 +94,7 @@ def run(project: Place | None = None, *, out: Place | None = None, until: str = 
             project = find_project().root
     if project is None:
         layout = Layout(Path(out or DEFAULT_OUT).expanduser().absolute())
-        with standalone.claimed(layout):
+        with standalone.claimed(layout, choices):
             standalone.prepare(layout, choices)
             runner.reproduce(layout, until)
             return Run(layout, until)

@@ -40,12 +40,15 @@ def names_a_path(choices: Mapping[str, Any]) -> bool:
 
 
 @contextmanager
-def claimed(layout: Layout) -> Iterator[None]:
+def claimed(layout: Layout, choices: Mapping[str, Any]) -> Iterator[None]:
     """For one run at a time, and never a folder that holds something else."""
     root = layout.root
+    if root.exists() and not (root / SOURCES_FILE).is_file() and (not root.is_dir() or any(root.iterdir())):
+        raise KeepsightError(f"{root} is in use. Give `out` a new or empty folder, or that of an earlier run.")
+    for dataset in (one for key in _DATASETS for one in _listed(choices, key)):
+        if root.resolve().is_relative_to(Path(dataset).expanduser().resolve()):
+            raise KeepsightError(f"{root} lies in the dataset {dataset}. Give `out` a folder outside it.")
     if not (root / SOURCES_FILE).is_file():
-        if root.exists() and (not root.is_dir() or any(root.iterdir())):
-            raise KeepsightError(f"{root} is in use. Give `out` a new or empty folder, or that of an earlier run.")
         SOURCES.write(root / SOURCES_FILE, {"datasets": {}})
     lock = FileLock(layout.scratch() / "lock")
     try:
@@ -74,7 +77,7 @@ def prepare(layout: Layout, choices: Mapping[str, Any]) -> None:
             Path(shutil.copytree(starter / name, Path(folder) / name)).rename(layout.data / name)
     start, scheme, source = str(choices.get("backbone")).partition("local-dir:")
     if scheme:  # the stages run in another folder
-        values["backbone"] = f"{start}{scheme}{Path(source).expanduser().absolute()}"
+        values["backbone"] = f"{start}{scheme}{Path(source).expanduser().resolve()}"
     taken: dict[str, Path] = {}
     for key in _DATASETS:
         if choices.get(key) is not None:
@@ -100,8 +103,6 @@ def _stored(layout: Layout, dataset: Any, upstream: bool, taken: dict[str, Path]
     path = Path(dataset).expanduser().resolve()
     if not (_is_path(dataset) or path.exists()):
         return str(dataset)
-    if layout.root.resolve().is_relative_to(path):
-        raise KeepsightError(f"{layout.root} lies in the dataset {path}. Give `out` a folder outside it.")
     name = re.sub(r"\W+", "-", path.name.partition(".")[0])[:50].strip("-").lower() or "data"
     if Catalogue(layout.pipeline).find(name) or name in stored_names(release.starter_data(layout.root)):
         name = f"my-{name}"
