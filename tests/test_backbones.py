@@ -13,7 +13,7 @@ from keepsight.artifacts.images import Blob
 from keepsight.backbones import fetch, stitched
 from keepsight.backbones.backbone import Backbone
 from keepsight.backbones.blocks import tapped
-from keepsight.backbones.names import FALLBACK, Source, display_name, resolve
+from keepsight.backbones.names import Source, display_name, resolve
 from keepsight.backbones.towers import feed_forwards
 from keepsight.distributed import device
 from keepsight.errors import KeepsightError
@@ -158,7 +158,7 @@ def test_refused_weights_stop_the_stage_and_name_the_alternative(monkeypatch, tm
         raise FileNotFoundError("404")
 
     monkeypatch.setattr(open_clip, "download_pretrained", refuse)
-    with pytest.raises(fetch.WeightsUnavailableError, match=FALLBACK):
+    with pytest.raises(fetch.WeightsUnavailableError, match="did not give the weights of clip-vit-b16.*local-dir:"):
         fetch.save_backbone("clip-vit-b16", resolve("clip-vit-b16", CATALOGUE), tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
