@@ -192,6 +192,7 @@ cifar100-official:
   split_of: cifar100
   classes: 100
   images: {train: 50000, test: 10000}
+  names_file: cifar100.txt  # the dataset's own spelling, with underscores, which open_clip's table uses
   fetch: CIFAR-100 as image files, sorted into FOLDER/train/CLASS and FOLDER/test/CLASS
   templates: &cifar  # those of CLIP's authors
     - a photo of a {}.

@@ -2,24 +2,27 @@
 
 import copy
 import csv
+import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from keepsight.artifacts.details import Details
 from keepsight.artifacts.predictions import Evaluation
 from keepsight.artifacts.storage import write_json
-from keepsight.commands.compare import Run
 from keepsight.errors import KeepsightError
 from keepsight.metrics import bootstrap
 from keepsight.report import markup
 from keepsight.report.comparing import formats
+from keepsight.report.comparing.grouping import Run
 from keepsight.report.comparing.ranking import rank
 
 
 def finish(workspace):
     summary = workspace.plan().train().summarise()
-    return Run(workspace.layout.root.name, summary, workspace.details())
+    return Run(workspace.layout.root.name, summary, Details.load(workspace.layout.results))
 
 
 @pytest.fixture(scope="module")
@@ -30,8 +33,7 @@ def real(encoded, tmp_path_factory):
 @pytest.fixture
 def run(real):
     def changed(last=50.0, **stamp):
-        details = copy.deepcopy(real.details)
-        details["stamp"] |= stamp
+        details = replace(real.details, stamp=replace(copy.deepcopy(real.stamp), **stamp))
         return Run("run", real.summary | {"last_accuracy": last}, details)
 
     return changed
@@ -52,7 +54,7 @@ def test_every_class_order_counts_the_same(run):
 
 
 def test_settings_and_code_tell_variants_apart(run, real):
-    config = real.stamp["config"]
+    config = real.stamp.config
     prompted = config + "Gda.prompt_template = \\\n    'a {}'\n"
     (table,) = rank([run(3), run(2, code={"x": "1"}), run(1, config=prompted)], None)
     labels = [re.sub("[0-9a-f]{7}", "X", line.label) for line in table.lines]
@@ -72,8 +74,8 @@ def test_settings_and_code_tell_variants_apart(run, real):
 )
 def test_unlike_runs_are_not_ranked_together(run, change, words):
     odd = run(method="b", **{key: value for key, value in change.items() if not isinstance(value, dict)})
-    for name in change.keys() & odd.stamp["datasets"].keys():
-        odd.details["stamp"]["datasets"][name] |= change[name]
+    for name in change.keys() & odd.stamp.datasets.keys():
+        odd.stamp.datasets[name] = replace(odd.stamp.datasets[name], **change[name])
     first, second = rank([run(), odd], None)
     assert (first.apart, second.apart) == ([], [words])
 
@@ -85,7 +87,7 @@ def test_differences_are_paired_also_across_class_orders(encoded, tmp_path):
         for seed in (1, 2)
     ]
     runs = [finish(space) for space in spaces]
-    assert runs[0].details["resampled"]["score"] == runs[1].details["resampled"]["score"]
+    assert runs[0].details.resampled["score"] == runs[1].details.resampled["score"]
     (table,) = rank(runs, "zero-shot")
     last = Evaluation.load(spaces[2].layout.evaluation(3)).downstream
     expected = bootstrap.interval([100.0 * (last.method == last.labels) - 100.0 * (last.frozen == last.labels)])
@@ -93,9 +95,12 @@ def test_differences_are_paired_also_across_class_orders(encoded, tmp_path):
     assert np.ptp(table.lines[0].differences["last_accuracy"].interval) > 0
 
 
-def test_a_run_without_resamples_or_a_scenario_is_still_compared(run):
+def test_a_run_without_resamples_or_a_scenario_is_still_compared(run, tmp_path):
     old = run(40, method="b")
-    del old.details["resampled"], old.details["stamp"]["scenario"]
+    old.details.save(tmp_path)
+    stored = json.loads((tmp_path / "details.json").read_text())
+    del stored["resampled"], stored["stamp"]["scenario"]
+    old = replace(old, details=Details.parse(stored, "old"))
     assert rank([run(), old], None)[0].lines[1].differences["last_accuracy"] == (-10, None)
 
 

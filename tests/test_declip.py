@@ -11,12 +11,13 @@ from keepsight.artifacts.checkpoint import Checkpoint
 from keepsight.backbones.backbone import Backbone
 from keepsight.errors import KeepsightError
 from keepsight.learning import configuration
+from keepsight.learning.method import cosines
 from keepsight.methods.multi_label.declip import adaptive_temperature, presence_loss, progressive_temperature
 from keepsight.methods.multi_label.prompts import PromptedText
 from keepsight.params import chain
 from workspace import REPOSITORY, Workspace
 
-BINDINGS = ["prompted_blocks = 1", "epochs = 2", "equal_start = False"]
+BINDINGS = ["pooling = 'tokens'", "frozen_weight = 0.0", "epochs = 2", "equal_start = False"]
 
 
 @pytest.fixture(scope="module", params=["clip", "stitched"])
@@ -38,6 +39,15 @@ def test_one_classes_prompts_change_no_other_class(trained):
     before = method.presence(images, classes)
     method.learned.visual[2] = method.learned.visual[2].flip(-1)
     assert (method.presence(images, classes) != before).any(0).tolist() == [False, False, True, False, False, False]
+
+
+@torch.no_grad()
+def test_the_frozen_models_logit_is_added_from_a_softmax_over_all_learned_classes(trained, tmp_path):
+    added = trained.copy(tmp_path / "w", bindings=[*BINDINGS, "frozen_weight = 0.5"]).plan().train(1, 2).load(2)
+    images, classes, _ = trained.scored_scenes(2)
+    frozen = (added.backbone.info.logit_scale * cosines(images.frozen, classes.frozen)).double().softmax(1).logit()
+    expected = trained.load(2).presence(images, classes[:2]) + 0.5 * frozen[:, :2].float()
+    torch.testing.assert_close(added.presence(images, classes[:2]), expected, rtol=1e-4, atol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from torch.utils.data import TensorDataset
 
 from keepsight.artifacts.checkpoint import Checkpoint
 from keepsight.backbones.backbone import Backbone
+from keepsight.backbones.towers import TransformerTower
 from keepsight.learning import configuration, lifecycle
 from keepsight.learning.trainer import Trainer, warm_cosine
 from keepsight.methods.dfa_moe import DualPathway, FeatureQueue, contrastive_loss
@@ -40,7 +41,8 @@ def on_clip_vit_b16(name, *bindings):
     with torch.device("meta"):
         model = open_clip.CustomTextCLIP(**open_clip.get_model_config("ViT-B-16"))
     method = configuration.build(configuration.resolve(REPOSITORY / "gin", name, bindings=bindings))
-    method.attach(mock.Mock(model=model, info=mock.Mock(embed_dim=512)))
+    towers = {"vision": TransformerTower(model.visual), "language": TransformerTower(model.text)}
+    method.attach(mock.Mock(**towers, info=mock.Mock(embed_dim=512)))
     return sum(parameter.numel() for parameter in method.learned.parameters())
 
 
@@ -185,7 +187,10 @@ def test_each_learning_rate_reaches_its_own_part(encoded, tmp_path, rate, still)
 def test_the_backbone_never_changes(encoded, tmp_path, monkeypatch):
     methods = []
     learn = lifecycle.learn_task
-    monkeypatch.setattr(lifecycle, "learn_task", lambda method, *rest: (learn(method, *rest), methods.append(method)))
+    monkeypatch.setattr(
+        "keepsight.pipeline.stages.train.learn_task",
+        lambda method, *rest: (learn(method, *rest), methods.append(method)),
+    )
     workspace = encoded.copy(tmp_path / "w").plan().train(1)
     fresh = workspace.load(0).backbone.model.state_dict()
     torch.testing.assert_close(methods[0].backbone.model.state_dict(), fresh, rtol=0, atol=0)

@@ -139,6 +139,7 @@ def test_a_conflicting_task_adds_an_adapter_and_a_repeated_one_does_not(base):
     ]
     swapped = [replace(item, answers=("cat" if item.answers == ("bee",) else "bee",)) for item in items]
     bindings = ["epochs = 30", "lr = 3e-3", "batch_size = 12", "dictionary_replay = False", "feed_forward_rank = 4"]
+    bindings.append("fixed_warmup = False")  # the repeated task has one step, which must be a whole one
     torch.manual_seed(0)
     method = configuration.build(configuration.resolve(REPOSITORY / "gin", "eca", "small", bindings, "generation"))
     method.attach(base.backbone())

@@ -225,7 +225,8 @@ def test_the_captioner_describes_classes_for_area(project, captioner_sources):
 
 
 def test_question_answering_is_learned_end_to_end(captioned, tmp_path):
-    bindings = ["epochs = 25", "lr = 1e-2", "batch_size = 12"]
+    # A random language model cannot learn to predict the question, which would then drown the answer.
+    bindings = ["epochs = 25", "lr = 1e-2", "batch_size = 12", "input_in_loss = False", "draw_answers = False"]
     workspace = captioned["blip2"].copy(tmp_path / "w", bindings=bindings).plan().train()
     summary = workspace.summarise(with_report=True)
     assert np.diagonal(workspace.details()["matrices"]["vqa_accuracy"][1:]).mean() > summary["frozen_vqa_accuracy"] + 50
@@ -252,7 +253,7 @@ def test_an_unknown_tokenizer_is_named_before_any_training(captioned, tmp_path):
 
 def test_the_best_epoch_on_held_out_images_is_kept(captioned, tmp_path):
     """Their answers are replaced by one that training never teaches, so an early epoch is the best."""
-    bindings = ["lr = 1e-2", "held_out_share = 0.34", "epochs = 8"]
+    bindings = ["lr = 1e-2", "held_out_share = 0.34", "epochs = 8", "input_in_loss = False"]
     workspace = captioned["blip2"].copy(tmp_path / "w", method="finetune", bindings=bindings).plan()
     held = []
 
