@@ -1,6 +1,7 @@
 """Tiny models and datasets that go down the real path. No test needs the network."""
 
 import functools
+import gc
 import os
 
 os.environ["ACCELERATE_USE_CPU"] = str("EXPECTED_DEVICE" not in os.environ)  # `make test-gpu` sets it
@@ -20,6 +21,7 @@ from keepsight.commands.init import create
 from projects import Project
 from workspace import Workspace
 
+gc.set_threshold(50_000)  # as in a stage: torch has a million objects, and looking for cycles among them is slow
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 # Reading its vocabulary takes longer than training a tiny model.

@@ -226,7 +226,7 @@ def test_a_preset_runs_whole_against_the_hub_and_names_what_was_left_out(project
     project.keepsight("use", "fer2013", *choice)
     for name in ("fer2013", *kept):
         project.keepsight("add", name)
-    project.repro()
+    project.run()
     summary, stamp = project.result("summary.json"), project.result("details.json")["stamp"]
     assert summary["scr_low"] is not None
     assert any("Left out" in note and "ucf101" in note and "cars" not in note for note in summary["notes"])

@@ -8,7 +8,7 @@ starter:
   shots: 16
   test_shots: 15
   tuning: small
-# The other two learn scenes that are composed from the starter's images. See starter/README.md.
+# The multi-label and caption starters use collages of the starter's images. See starter/README.md.
 starter-multilabel:
   scenario: multi_label
   backbone: clip-vit-b32

@@ -36,9 +36,12 @@ def write(layout: Layout, dataset: str, load_backbone: Callable[[], "Backbone"],
 
 
 def _worded(names: Sequence[str], template: str, backbone: "Backbone") -> Array:
-    from keepsight.learning.inputs import fill  # imports torch
+    import torch
 
-    return backbone.encode_classes(fill([template], names)).cpu().numpy()
+    from keepsight.learning.inputs import fill
+
+    with torch.no_grad():
+        return backbone.encode_classes(fill([template], names)).cpu().numpy()
 
 
 def _encode(layout: Layout, dataset: str, request: ViewRequest, backbone: "Backbone", seed: int) -> ViewBank:
