@@ -122,7 +122,7 @@ def test_a_users_text_stays_text_in_every_format(run, tmp_path):
 
 def test_a_folder_of_results_is_a_run(real, project, tmp_path):
     write_json(tmp_path / "kept/summary.json", real.summary)
-    write_json(tmp_path / "kept/details.json", real.details)
+    real.details.save(tmp_path / "kept")
     assert re.search(rf"gda +1 +{real.summary['last_accuracy']:.1f}", project.keepsight("compare", tmp_path / "kept"))
 
 
