@@ -40,10 +40,11 @@ def row(folder: str, shots: int, name: str, seeds: int = 1, **choices: object) -
         figures.append([run.summary[key] for key in KEYS])
         log = Checkpoint.load(Layout(run.folder).checkpoint(TASKS)).training.get("log", {})
         routed += [100 * log["class_means_routed_right"]] if "class_means_routed_right" in log else []
-        (kept := OUT / f"{name}-{shots}-shots-seed-{seed}").mkdir(exist_ok=True)
-        for file in ("params.yaml", "results/summary.json"):
-            shutil.copy(run.folder / file, kept)
-        (kept / "method.gin").write_text(run.details.stamp.config, encoding="utf-8")
+        (kept := OUT / f"{name}-{shots}-shots").mkdir(exist_ok=True)
+        shutil.copyfile(run.folder / "results/summary.json", kept / f"summary-seed-{seed}.json")
+        if seed == 0:
+            shutil.copy(run.folder / "params.yaml", kept)
+            (kept / "method.gin").write_text(run.details.stamp.config, encoding="utf-8")
     last, *others = (f"{mean:.1f}" for mean in np.mean(figures, axis=0))
     spread = f" ± {np.std(figures, axis=0, ddof=1)[0]:.1f}" if seeds > 1 else ""
     cells = [name, str(shots), last + spread, *others, f"{np.mean(routed):.0f}" if routed else ""]
