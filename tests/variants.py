@@ -69,7 +69,7 @@ def assert_same_outputs(ours, expected):
     ]
     assert any(path.name == "gradients.json" for path in paths)
     # DeCLIP encodes its prompts again for every piece of a batch.
-    ignored = {"digest", *(["text_passes"] if ours.params.method == "declip" else [])}
+    ignored = {"digest", "texts_digest", *(["text_passes"] if ours.params.method == "declip" else [])}
     for path in paths:
         _assert_close(_read(ours.layout.work / path), _read(expected.layout.work / path), str(path), ignored)
 
