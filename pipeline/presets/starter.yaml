@@ -20,7 +20,7 @@ starter-multilabel:
   shots: 12
   test_shots: 10
   tuning: small
-  # With two classes a task, the paper's temperature is 8, and after so few steps no class would pass the threshold.
+  # With two classes a task, the paper's temperature is 8, and after so few steps few images would pass the threshold.
   bindings: ['strength = 4.0']
 starter-captions:
   scenario: generation
