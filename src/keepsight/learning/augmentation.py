@@ -22,6 +22,7 @@ Step = Literal[
     "flip",
     "crop",
     "bicubic_crop",
+    "mild_crop",
     "slight_crop",
     "colour",
     "autoaugment",
@@ -77,6 +78,7 @@ def _transform(steps: Sequence[str], size: Sequence[int]) -> Any:
         "flip": v2.RandomHorizontalFlip(),
         "crop": v2.RandomResizedCrop(size),  # 8 to 100% of the area
         "bicubic_crop": v2.RandomResizedCrop(size, interpolation=bicubic),
+        "mild_crop": v2.RandomResizedCrop(size, scale=(0.5, 1.0), interpolation=bicubic),
         "slight_crop": v2.RandomResizedCrop(size, scale=(0.9, 1.0), interpolation=bicubic),
         "colour": v2.ColorJitter(0.2, 0.2, 0.2, 0.1),
         "autoaugment": v2.AutoAugment(interpolation=bilinear),

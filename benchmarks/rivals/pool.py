@@ -1,0 +1,66 @@
+"""The images of the few-shot study, encoded once by the pipeline's own code.
+
+    python -m benchmarks.rivals.pool PROJECT BACKBONE DATASET ... [--seeds 3] [--test-shots N] [--views]
+
+A dataset's pool holds the 16 images a class that each `sample_seed` chooses. Smaller samples are part of those.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.shards import Shards
+from keepsight.artifacts.views import ViewRequest
+from keepsight.backbones.backbone import Backbone
+from keepsight.backbones.fetch import save_backbone
+from keepsight.backbones.names import resolve
+from keepsight.data import sampling
+from keepsight.data.sharding import write_shards
+from keepsight.pipeline import viewing
+from keepsight.scenarios.parts import encoding
+
+# Every choice of design or setting is made on validation images of the first group. CIFAR-10 is in it because the
+# frozen model is already good there. The second group is scored only when all is fixed.
+DESIGN = ("eurosat-coop", "flowers102-coop", "dtd", "fashion", "cifar10")
+HELD_OUT = ("cifar100", "mnist", "caltech101-coop", "pacs")
+SHOTS = (1, 2, 4, 8, 16)
+PRECISION = "bfloat16"
+VIEWS = ViewRequest([["mild_crop", "flip"]] * 10)
+
+
+def layout_of(project: Path, backbone: str) -> Layout:
+    return Layout(project / "rivals" / backbone.rpartition("/")[2])
+
+
+def encode(project: Path, name: str, dataset: str, seeds: int, test_shots: int | None, views: bool) -> None:
+    layout = layout_of(project, name)
+    if not layout.backbone.exists():
+        save_backbone(name, resolve(name, Layout(project).pipeline / "backbones.yaml"), layout.backbone)
+    backbone = Backbone(layout.backbone, precision=PRECISION)
+    if not layout.zero_shot(dataset).exists():
+        write_shards(Layout(project).data / dataset, layout.shards(dataset))
+        shards = Shards(layout.shards(dataset))
+        samples = [sampling.training_images(shards, max(SHOTS), "test", seed).ids for seed in range(seeds)]
+        pool = sampling.Selection("train", np.unique(np.concatenate(samples)))
+        encoding.features(backbone, shards, pool, layout.features(dataset))
+        scored = sampling.scored_images(shards, test_shots, None, "test", 0)
+        encoding.zero_shot(backbone, shards, scored, layout.zero_shot(dataset))
+    if views:
+        VIEWS.save(layout.view_request)
+        viewing.write(layout, dataset, lambda: backbone, seed=0)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("project", type=Path)
+    parser.add_argument("backbone")
+    parser.add_argument("datasets", nargs="+")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--test-shots", type=int)
+    parser.add_argument("--views", action="store_true")
+    given = parser.parse_args()
+    for one in given.datasets:
+        encode(given.project, given.backbone, one, given.seeds, given.test_shots, given.views)
+        print(one, flush=True)
