@@ -5,7 +5,7 @@ import re
 import tokenize
 import typing
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import gin
@@ -44,6 +44,10 @@ def resolve(
         if path.is_file():
             with _blame(path.relative_to(root.parent).as_posix()):
                 gin.parse_config(path.read_text(encoding="utf-8-sig"))
+    if (earlier := _method_class().predecessor) in methods and not all(map(_fits, bindings)):
+        with suppress(KeepsightError):
+            return resolve(root, str(earlier), tuning, bindings, scenario)
+        resolve(root, name, tuning, (), scenario)  # neither has the setting, so the newer one names the fault
     for binding in bindings:
         _bind(binding)
     config: str = gin.config_str()
@@ -83,6 +87,12 @@ def _method_class() -> type[Learner[typing.Any]]:
     except ValueError as error:
         raise KeepsightError("The method's gin file needs a line `METHOD = @YourClass`.") from error
     return chosen
+
+
+def _fits(binding: str) -> bool:
+    """Whether it names a setting of the method."""
+    method, (owner, _, setting) = _method_class(), binding.partition("=")[0].strip().rpartition(".")
+    return owner in ("", method.__name__) and setting in {field.name for field in dataclasses.fields(method)}
 
 
 def _bind(binding: str) -> None:

@@ -43,6 +43,8 @@ class Learner(ABC, Generic[Lesson]):
 
     needs_text: ClassVar[bool] = True  # False lets it run on a backbone that has no text tower
     starts_over: ClassVar[bool] = False  # True gives it all tasks so far as one, and no earlier state
+    # An earlier version of the method, by name. It runs instead when a binding names a setting that only it has.
+    predecessor: ClassVar[str | None] = None
     supports: ClassVar[Set[Change]] = frozenset({"add"})  # a plan that needs another change is refused at once
 
     def check(self, classes: Sequence[str]) -> None:
@@ -90,6 +92,16 @@ class Method(Learner[Task]):
     def score(self, images: Images, classes: Classes) -> Tensor:
         """-> [N, C], higher for a likelier class. By default, cosines through the towers as they now are."""
         return cosines(self.backbone.encode_images(images.blobs), self.backbone.encode_classes(classes.prompts))
+
+    def softmax_factor(self) -> float | None:
+        """The factor under which a softmax of `score` gives probabilities. None if there is no such factor."""
+        return self.backbone.info.logit_scale if type(self).score is Method.score else None
+
+    def text_features(self, classes: Classes) -> Tensor:
+        """-> [C, D], unit. For a method that leaves the text tower as it is."""
+        if self.prompt_template is None or not self.backbone.info.has_text:
+            return classes.frozen
+        return self.backbone.encode_classes(classes.prompts)
 
     def scorer(self, classes: Classes) -> nn.Module | None:
         """`score` as one module, from uint8 pixels [B, 3, H, W] to [B, C]. None if the method has no such form."""

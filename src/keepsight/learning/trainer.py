@@ -50,6 +50,14 @@ def warm_cosine(warmup_steps: int, fixed: bool = False) -> Schedule:
     return factor
 
 
+def one_cycle(step: int, steps: int) -> float:
+    """From 1/25 up to 1 in the first 30% of the steps, and down to nearly 0, each along half a cosine."""
+    peak = 0.3 * steps - 1
+    if step < peak:
+        return 1 + (1 / 25 - 1) * (1 + math.cos(math.pi * step / peak)) / 2
+    return 4e-6 + (1 - 4e-6) * (1 + math.cos(math.pi * (step - peak) / (steps - 1 - peak))) / 2
+
+
 def step_decay(milestones: Sequence[int], epochs: int) -> Schedule:
     """A tenth of the rate after each milestone, counted in finished epochs out of `epochs`."""
     return lambda step, steps: 0.1 ** sum(step * epochs >= milestone * steps for milestone in milestones)

@@ -20,5 +20,7 @@ class ZeroShot(Method):
         return True
 
     def score(self, images: Images, classes: Classes) -> Tensor:
-        texts = classes.frozen if self.prompt_template is None else self.backbone.encode_classes(classes.prompts)
-        return cosines(images.frozen, texts)
+        return cosines(images.frozen, self.text_features(classes))
+
+    def softmax_factor(self) -> float | None:
+        return self.backbone.info.logit_scale

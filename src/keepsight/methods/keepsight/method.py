@@ -1,4 +1,4 @@
-"""Gaussian heads at five depths of the frozen image tower, and a test of when an unseen name fits better."""
+"""The first version of our method: Gaussian heads at five depths, and a test of when an unseen name fits better."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,21 +15,21 @@ from keepsight.learning.inputs import Classes, Images, Task
 from keepsight.learning.method import cosines
 from keepsight.learning.trainer import Trainer
 from keepsight.methods.keepsight.levels import Level, Metric, log_radii
-from keepsight.methods.parts.heads import FrozenHeadMethod
+from keepsight.methods.parts.heads import FrozenHeadMethod, in_parts
 
 LEAST_SPREAD = 0.05  # of log distances, for the first few images
-_IMAGES_AT_ONCE = 1024
 
 
 @gin.configurable
 @dataclass(kw_only=True, eq=False)
 class Keepsight(FrozenHeadMethod):
     caveats: ClassVar[tuple[str, ...]] = (
+        "This is keepsight-v1, the first version of the method, which can be worse than the frozen model.",
         "This method leaves the towers untouched. On a set with no learned name its answers are the frozen model's, "
         "so its SCR there is 0 by construction. The open-vocabulary accuracies have no such shortcut.",
     )
 
-    # gin/keepsight.gin says what each means.
+    # gin/keepsight-v1.gin says what each means.
     shrinkage: PositiveFloat
     threshold: PositiveFloat
     inner_features: bool
@@ -66,13 +66,13 @@ class Keepsight(FrozenHeadMethod):
 
     def head_scores(self, images: Images) -> Tensor:
         """Log-likelihoods up to a shift, with the levels independent and all classes equally likely."""
-        return torch.cat([-self.distances(self.features(part)).sum(2) / 2 for part in _in_parts(images)])
+        return torch.cat([-self.distances(self.features(part)).sum(2) / 2 for part in in_parts(images)])
 
     def score(self, images: Images, classes: Classes) -> Tensor:
         labels = self.labels_of(classes.names)
         if all(labels) or not any(labels) or not self.backbone.info.has_text:
             return super().score(images, classes)
-        return torch.cat([self.mixed_scores(part, classes.frozen.cpu(), labels) for part in _in_parts(images)])
+        return torch.cat([self.mixed_scores(part, classes.frozen.cpu(), labels) for part in in_parts(images)])
 
     def mixed_scores(self, images: Images, texts: Tensor, labels: list[list[int]]) -> Tensor:
         """The head picks a learned name, and the texts an unseen one. That wins if the texts and the test agree.
@@ -115,7 +115,3 @@ class Keepsight(FrozenHeadMethod):
         self.counts, self.radii = state["counts"], state["radii"]
         depth = sum(name.startswith("means.") for name in state)
         self.levels = [Level(state[f"means.{n}"], state[f"scatter.{n}"]) for n in range(depth)]
-
-
-def _in_parts(images: Images) -> list[Images]:
-    return [images[rows] for rows in torch.arange(len(images)).split(_IMAGES_AT_ONCE)]

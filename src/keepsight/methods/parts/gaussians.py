@@ -36,6 +36,13 @@ class ClassGaussians(nn.Module):
         features = self.means[:, None] + spread + extra**0.5 * torch.randn(classes, per_class, dim, device=device)
         return features.flatten(0, 1), torch.arange(classes, device=device).repeat_interleave(per_class)
 
+    def draw(self, labels: Tensor, count: int) -> Tensor:
+        """-> [len(labels), count, D], from these classes alone."""
+        _, rank, dim = self.factors.shape
+        spread, jitter = (torch.randn(len(labels), count, size, device=self.means.device) for size in (rank, dim))
+        features: Tensor = self.means[labels, None] + spread @ self.factors[labels] + JITTER**0.5 * jitter
+        return features
+
 
 def _factor(members: Tensor) -> Tensor:
     centred = (members - members.mean(0)).cpu().double() / max(len(members) - 1, 1) ** 0.5

@@ -27,7 +27,12 @@ class HeadMethod(Method):
         return cosines(self.backbone.encode_images(images.blobs), classes.frozen)
 
     def labels_of(self, names: Sequence[str]) -> list[list[int]]:
-        """Each name's labels: none if it is unseen, and several where two datasets have a class of that name."""
+        """Each name's labels: none if it is unseen, and several where two datasets have a class of that name.
+
+        A list that starts with the learned classes in their order keeps equal names apart, as X-TAIL asks.
+        """
+        if tuple(names[: len(self.known)]) == self.known:
+            return [[label] if label < len(self.known) else [] for label in range(len(names))]
         labels: dict[str, list[int]] = {}
         for label, name in enumerate(self.known):
             labels.setdefault(name.casefold(), []).append(label)
@@ -55,3 +60,21 @@ class FrozenHeadMethod(HeadMethod):
 
     def text_scores(self, images: Images, classes: Classes) -> Tensor:
         return cosines(images.frozen, classes.frozen)
+
+
+def by_name(scores: Tensor, labels: Sequence[Sequence[int]], unseen: Tensor | float) -> Tensor:
+    """Scores of the learned classes [N, K] -> a column for each name [N, C], which is `unseen` if it has no label."""
+    pairs = [(column, label) for column, group in enumerate(labels) for label in group]
+    columns, chosen = torch.tensor(pairs, dtype=torch.long, device=scores.device).view(-1, 2).T
+    result = scores.new_zeros(len(scores), len(labels)) + unseen
+    return result.scatter_reduce(1, columns.expand(len(scores), -1), scores[:, chosen], "amax", include_self=False)
+
+
+def is_learned(labels: Sequence[Sequence[int]]) -> Tensor:
+    """-> bool [C], on the CPU."""
+    return torch.tensor([bool(group) for group in labels])
+
+
+def in_parts(images: Images, size: int = 1024) -> list[Images]:
+    """So that a table of images by stored rows stays small."""
+    return [images[rows] for rows in torch.arange(len(images)).split(size)]

@@ -1,4 +1,4 @@
-"""Our own method: its mathematics, and its choice between learned and unseen names."""
+"""The first version of our own method: its mathematics, and its choice between learned and unseen names."""
 
 from types import SimpleNamespace
 
@@ -38,7 +38,7 @@ class World:
         return Images(list(range(len(labels))), final, lambda rows: inner[rows])
 
     def taught(self, images, labels, sizes=(2, 2), bindings=()):
-        method = configuration.build(configuration.resolve(REPOSITORY / "gin", "keepsight", bindings=bindings))
+        method = configuration.build(configuration.resolve(REPOSITORY / "gin", "keepsight-v1", bindings=bindings))
         method.attach(SimpleNamespace(info=SimpleNamespace(has_text=True, logit_scale=30.0)))
         for end, size in zip(np.cumsum(sizes), sizes, strict=True):
             rows = ((labels >= end - size) & (labels < end)).nonzero().flatten()
@@ -144,7 +144,7 @@ def test_the_order_and_letter_case_of_mixed_names_do_not_matter():
 
 
 def test_it_takes_no_pass_through_a_tower_and_its_export_scores_mixed_names_alike(encoded, tmp_path):
-    workspace = encoded.copy(tmp_path / "w", method="keepsight", tasks=chain(2), upstream=["far"])
+    workspace = encoded.copy(tmp_path / "w", method="keepsight-v1", tasks=chain(2), upstream=["far"])
     workspace.plan().train().summarise()
     assert not any(count for name, count in workspace.details()["cost"].items() if name != "stored_bytes")
     model, files = workspace.exported(tmp_path / "model")

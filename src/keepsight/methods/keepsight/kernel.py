@@ -1,0 +1,63 @@
+"""How alike two images are at several depths of the frozen tower, and the regression that rests on it."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from keepsight.methods.keepsight.memory import Memory
+
+MOST_HELD_OUT = 2048
+SAME_IMAGE = 1e-4  # 1 - k below this is a copy
+
+
+class Kernel:
+    """The weighted mean over depths of exp(-sharpness d² / m), with m the mean d² between two stored rows."""
+
+    def __init__(self, stored: Tensor, widths: Sequence[int], weights: Sequence[float], sharpness: float) -> None:
+        self.widths, self.weights = list(widths), [weight / sum(weights) for weight in weights]
+        self.centre = stored.float().mean(0)  # without it, float32 would lose the differences
+        depths = (stored.float() - self.centre).split(self.widths, dim=1)
+        means = [2 * float(x.square().sum()) / max(len(x) - 1, 1) for x in depths]
+        self.scales = [(sharpness / max(mean, 1e-6)) ** 0.5 for mean in means]
+        self.stored = self._scaled(stored)
+
+    def __call__(self, features: Tensor) -> Tensor:
+        """[B, all widths] -> [B, N]."""
+        total = torch.zeros(len(features), len(self.stored[0][0]))
+        for weight, (x, own), (rows, theirs) in zip(self.weights, self._scaled(features), self.stored, strict=True):
+            exponent = torch.addmm(-theirs, x, rows.T, alpha=2).sub_(own[:, None])
+            total.add_(exponent.clamp_(max=0).exp_(), alpha=weight)
+        return total
+
+    def _scaled(self, features: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Each depth's rows [B, d], and their squared lengths [B]."""
+        depths = (features.float() - self.centre).split(self.widths, dim=1)
+        return [(scale * x, (scale * x).square().sum(1)) for x, scale in zip(depths, self.scales, strict=True)]
+
+
+def factorised(gram: Tensor, ridge: float) -> Tensor:
+    """L [N, N] in float64, with L Lᵀ = K + ridge I."""
+    matrix = gram.double()
+    matrix.diagonal().add_(ridge)
+    factor: Tensor = torch.linalg.cholesky(matrix)
+    return factor
+
+
+def held_out_folds(memory: Memory) -> list[Tensor]:
+    """Sets of rows to hold out in turn. Each takes one image of every class that can spare it, to keep the balance."""
+    usable, places = memory.unmerged & (memory.sizes[memory.labels] > 1), memory.places
+    folds = [(usable & (places == place)).nonzero().flatten() for place in range(int(memory.sizes.max()))]
+    return [fold for fold in folds[: max(MOST_HELD_OUT // len(memory.sizes), 1)] if len(fold)]
+
+
+def held_out_errors(factor: Tensor, coefficients: Tensor, folds: Sequence[Tensor]) -> Tensor:
+    """Each fold's errors under the fit to all other rows, with no new fit. -> [rows of all folds, C].
+
+    With A = K + ridge I, they are ((A⁻¹)_ff)⁻¹ (A⁻¹R)_f (Rasmussen and Williams, section 5.4.2, for a block).
+    """
+    rows = torch.cat(list(folds))
+    unit = factor.new_zeros(len(factor), len(rows)).index_put_((rows, torch.arange(len(rows))), factor.new_ones(()))
+    halves = torch.linalg.solve_triangular(factor, unit, upper=False).split([len(fold) for fold in folds], dim=1)
+    errors = [torch.linalg.solve(half.T @ half, coefficients[fold]) for half, fold in zip(halves, folds, strict=True)]
+    return torch.cat(errors).float()

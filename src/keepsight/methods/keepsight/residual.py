@@ -1,0 +1,168 @@
+"""Our own method: a kernel fit, at five depths, to what the texts get wrong. See docs/methods/keepsight.md."""
+
+from collections.abc import Collection, Sequence, Set
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, ClassVar
+
+import gin
+import torch
+from pydantic import Field, FiniteFloat, NonNegativeFloat, PositiveFloat
+from torch import Tensor
+from torch.nn.functional import normalize, one_hot
+
+from keepsight.artifacts.facts import Change
+from keepsight.backbones.backbone import Backbone
+from keepsight.learning.inputs import Classes, Images, Task
+from keepsight.learning.method import cosines
+from keepsight.learning.trainer import Trainer
+from keepsight.methods.keepsight import confidence
+from keepsight.methods.keepsight.confidence import Gaps
+from keepsight.methods.keepsight.kernel import Kernel, factorised, held_out_errors, held_out_folds
+from keepsight.methods.keepsight.memory import Memory, Rows, fair_share
+from keepsight.methods.keepsight.prior import Prior
+from keepsight.methods.parts.heads import FrozenHeadMethod, by_name, in_parts, is_learned
+from keepsight.methods.parts.ridge import MOST_ROWS
+
+_IMAGES_AT_ONCE = 4096
+
+
+@gin.configurable
+@dataclass(kw_only=True, eq=False)
+class KeepsightResidual(FrozenHeadMethod):
+    caveats: ClassVar[tuple[str, ...]] = (
+        "This method leaves the towers untouched. On a set with no learned name its answers are the frozen model's, "
+        "so its SCR there is 0 by construction. The accuracies among all names have no such shortcut.",
+    )
+    predecessor: ClassVar[str | None] = "keepsight-v1"
+    supports: ClassVar[Set[Change]] = frozenset({"add", "revisit", "remove"})
+
+    # gin/keepsight.gin says what each means.
+    capacity: Annotated[int, Field(gt=0, le=MOST_ROWS)]
+    inner_features: bool
+    output_weight: PositiveFloat
+    inner_weights: Annotated[list[NonNegativeFloat], Field(min_length=4, max_length=4)]
+    sharpness: PositiveFloat
+    ridge: Annotated[float, Field(ge=1e-3, allow_inf_nan=False)]  # less would drown in float32's rounding of the kernel
+    linear_prior: NonNegativeFloat
+    softmax_prior: NonNegativeFloat
+    softmax_scale: PositiveFloat
+    text_bonus: NonNegativeFloat
+    fit_trust: bool
+    fit_scale: bool
+    gate_text: NonNegativeFloat
+    gate_score: NonNegativeFloat
+    gate_strangeness: NonNegativeFloat
+    gate_bias: FiniteFloat
+
+    def attach(self, backbone: Backbone) -> None:
+        super().attach(backbone)
+        self.memory: Memory | None = None
+
+    def depths(self, images: Images) -> list[Tensor]:
+        """Unit [N, d] at each depth, on the CPU. The first is the tower's output, where the texts are too."""
+        inner = images.inner().unbind(1) if self.inner_features else ()
+        return [normalize(x, dim=1) for x in (images.frozen.cpu(), *inner)]
+
+    def learn(self, task: Task, trainer: Trainer) -> None:
+        """The task's images may be of new classes, of known ones, or of both."""
+        self.widths = [x.shape[1] for x in self.depths(task.images[torch.arange(1)])]
+        empty = Rows.of_images(torch.empty(0, sum(self.widths)))
+        classes = [*(self.memory.classes() if self.memory else ()), *[empty] * len(task.new)]
+        arriving = task.labels.argsort(stable=True).split(task.labels.bincount(minlength=len(classes)).tolist())
+        share = fair_share([len(old) + len(new) for old, new in zip(classes, arriving, strict=True)], self.capacity)
+        for label, positions in enumerate(arriving):
+            for part in positions.split(_IMAGES_AT_ONCE) if len(positions) else ():
+                new = Rows.of_images(torch.cat(self.depths(task.images[part]), dim=1))
+                classes[label] = (classes[label] + new).merged(share, self.widths)
+        texts = self.backbone.info.logit_scale * self.text_features(task.seen).cpu()
+        self.fit(Memory.of([rows.merged(share, self.widths) for rows in classes]), texts)
+        trainer.log |= {"trust_in_texts": float(self.prior.trust), "rows": len(self.coefficients)}
+
+    def forget(self, labels: Collection[int]) -> None:
+        """Drop these classes, and all that their images taught. The others keep their order."""
+        assert self.memory
+        kept = [label for label in range(len(self.known)) if label not in labels]
+        self.known = tuple(self.known[label] for label in kept)
+        self.fit(self.memory.without(labels), self.prior.texts[kept])
+
+    def fit(self, memory: Memory, texts: Tensor) -> None:
+        """Solve again from the rows alone. texts [C, D] are times the logit scale, or [C, 0] with no text tower."""
+        self.memory = memory
+        vars(self).pop("kernel", None)
+        outputs = memory.features[:, : texts.shape[1]].float()
+        self.prior = Prior.of(texts, outputs, memory.labels, self.fit_trust)
+        logits, targets = self.prior.logits(outputs), one_hot(memory.labels, len(texts))
+        gram = torch.cat([self.kernel(part) for part in memory.features.split(1024)])
+        self.gaps, factor = Gaps.of(gram, memory), factorised(gram, self.ridge)
+        coefficients = torch.cholesky_solve((targets - self.prior_mean(logits)).double(), factor)
+        self.coefficients, self.scale = coefficients.float(), torch.tensor(confidence.usual_scale(len(texts)))
+        if self.fit_scale and (folds := held_out_folds(memory)):
+            rows = torch.cat(folds)
+            held_out = targets[rows] - held_out_errors(factor, coefficients, folds) + self.text_bonus * logits[rows]
+            self.scale = confidence.fitted_scale(held_out, memory.labels[rows])
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        assert self.memory
+        inner = self.inner_weights[len(self.inner_weights) + 1 - len(self.widths) :]  # a shallow tower has fewer depths
+        return Kernel(self.memory.features, self.widths, [self.output_weight, *inner], self.sharpness)
+
+    def prior_mean(self, logits: Tensor) -> Tensor:
+        """p(x), from u(x). [B, C]."""
+        return self.linear_prior * logits + self.softmax_prior * (self.softmax_scale * logits).softmax(1)
+
+    def regression(self, images: Images) -> tuple[Tensor, Tensor]:
+        """-> the scores s(x) [B, C], and k(x, X) [B, N]."""
+        depths = self.depths(images)
+        logits = self.prior.logits(depths[0][:, : self.prior.texts.shape[1]])
+        likeness = self.kernel(torch.cat(depths, dim=1))
+        return self.prior_mean(logits) + likeness @ self.coefficients + self.text_bonus * logits, likeness
+
+    def head_scores(self, images: Images) -> Tensor:
+        return self.scale * torch.cat([self.regression(part)[0] for part in in_parts(images)])
+
+    def text_scores(self, images: Images, classes: Classes) -> Tensor:
+        return self.backbone.info.logit_scale * cosines(images.frozen, self.text_features(classes)).cpu()
+
+    def score(self, images: Images, classes: Classes) -> Tensor:
+        """Logits, for any mix of learned and unseen names."""
+        labels = self.labels_of(classes.names)
+        if all(labels) or not any(labels) or not self.backbone.info.has_text:
+            return super().score(images, classes)
+        return torch.cat([self.mixed_scores(part, classes, labels) for part in in_parts(images)])
+
+    def mixed_scores(self, images: Images, classes: Classes, labels: Sequence[Sequence[int]]) -> Tensor:
+        """The regression ranks learned names, the texts rank unseen ones, and the gate weighs the two groups."""
+        assert self.memory
+        scores, likeness = self.regression(images)
+        by_text, learned = self.text_scores(images, classes), is_learned(labels)
+        asked = torch.tensor([label for group in labels for label in group])
+        best, place = scores[:, asked].max(1)
+        nearest = likeness.masked_fill(self.memory.labels != asked[place, None], 0).amax(1)
+        trusted = self.prior.trust * by_text
+        odds = (
+            self.gate_text * (trusted[:, learned].logsumexp(1) - trusted[:, ~learned].logsumexp(1))
+            + self.gate_score * best
+            - self.gate_strangeness * self.gaps.strangeness(nearest, asked[place])
+            + self.gate_bias
+        )
+        return confidence.joined(odds, by_name(self.scale * scores, labels, unseen=by_text), learned)
+
+    def softmax_factor(self) -> float | None:
+        return 1.0
+
+    def has_fixed_towers(self) -> bool:
+        return True
+
+    def state(self) -> dict[str, Tensor]:
+        parts = {"memory": self.memory, "prior": self.prior, "gaps": self.gaps}
+        own = {"widths": torch.tensor(self.widths), "coefficients": self.coefficients, "scale": self.scale}
+        return own | {f"{name}.{key}": one for name, part in parts.items() for key, one in vars(part).items()}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        def part(name: str) -> dict[str, Tensor]:
+            return {key.partition(".")[2]: one for key, one in state.items() if key.startswith(f"{name}.")}
+
+        self.memory, self.prior, self.gaps = Memory(**part("memory")), Prior(**part("prior")), Gaps(**part("gaps"))
+        self.widths, self.coefficients, self.scale = state["widths"].tolist(), state["coefficients"], state["scale"]

@@ -1,0 +1,88 @@
+"""RAPF (Huang et al., ECCV 2024): a linear map on frozen features, with replay and fusion. See docs/methods/rapf.md."""
+
+import itertools
+from dataclasses import dataclass
+
+import gin
+import torch
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, normalize
+from torch.utils.data import TensorDataset
+
+from keepsight.backbones.backbone import Backbone
+from keepsight.learning.inputs import Classes, Images, Task
+from keepsight.learning.method import Method, cosines
+from keepsight.learning.trainer import Phase, Trainer, step_decay
+from keepsight.methods.parts.gaussians import ClassGaussians
+
+
+def fuse(old: Tensor, new: Tensor, bias: float) -> Tensor:
+    """Keep most of each change, in the basis of the old map's left singular vectors, and all of the largest. [D, D]."""
+    basis = torch.linalg.svd(old.cpu()).U.to(old.device)
+    change = basis.T @ (new - old)
+    mask = (bias + change.abs() / change.abs().max().clamp(min=1e-12)).clamp(max=1)
+    return old + torch.matmul(basis, mask * change)
+
+
+def separation_loss(adapted: Tensor, old_texts: Tensor, new_texts: Tensor, margin: float) -> Tensor:
+    """Draws of old classes [P, n, D] should be nearer their own text [P, D] than its new neighbour's [P, D]."""
+    return (margin + (normalize(adapted, dim=2) * (new_texts - old_texts)[:, None]).sum(2)).relu().mean()
+
+
+@gin.configurable
+@dataclass(kw_only=True, eq=False)
+class Rapf(Method):
+    # gin/rapf.gin says what each means.
+    epochs: NonNegativeInt
+    milestones: list[PositiveInt]
+    batch_size: PositiveInt
+    lr: NonNegativeFloat
+    replayed_classes: PositiveInt
+    draws: PositiveInt
+    neighbour_distance: NonNegativeFloat
+    neighbour_draws: PositiveInt
+    margin: NonNegativeFloat
+    fusion_bias: NonNegativeFloat
+    identity_start: bool
+
+    def attach(self, backbone: Backbone) -> None:
+        super().attach(backbone)
+        dim = backbone.info.embed_dim
+        self.learned.map = nn.Linear(dim, dim, bias=False)
+        self.learned.gaussians = ClassGaussians(dim)
+        if self.identity_start:
+            nn.init.eye_(self.learned.map.weight)
+
+    def learn(self, task: Task, trainer: Trainer) -> None:
+        texts, mapping, gaussians = self.text_features(task.seen), self.learned.map, self.learned.gaussians
+        old, new = (torch.cdist(texts[: task.first], texts[task.first :]) < self.neighbour_distance).nonzero().T
+        turns, before = itertools.cycle(torch.randperm(task.first).tolist()), mapping.weight.clone()
+
+        def loss(features: Tensor, labels: Tensor) -> Tensor:
+            if task.first:
+                replayed = labels.new_tensor(list(itertools.islice(turns, self.replayed_classes)))
+                features = torch.cat([features, gaussians.draw(replayed, self.draws).flatten(0, 1)])
+                labels = torch.cat([labels, replayed.repeat_interleave(self.draws)])
+            total = cross_entropy(self.backbone.info.logit_scale * cosines(mapping(features), texts), labels)
+            if len(old):
+                adapted = mapping(gaussians.draw(old, self.neighbour_draws))
+                total = total + separation_loss(adapted, texts[old], texts[task.first + new], self.margin)
+            return total
+
+        phase = Phase("map", self.epochs, self.batch_size, step_decay(self.milestones, self.epochs))
+        optimizer = torch.optim.Adam(mapping.parameters(), self.lr)
+        trainer.fit(phase, TensorDataset(task.images.frozen, task.labels), loss, optimizer)
+        if task.first:
+            mapping.weight.copy_(fuse(before, mapping.weight, self.fusion_bias))
+        gaussians.add(task.by_class(task.images.frozen))
+        trainer.log["neighbour_pairs"] = len(old)
+
+    def has_fixed_towers(self) -> bool:
+        return True
+
+    def score(self, images: Images, classes: Classes) -> Tensor:
+        return cosines(self.learned.map(images.frozen), self.text_features(classes))
+
+    def softmax_factor(self) -> float | None:
+        return self.backbone.info.logit_scale

@@ -1,0 +1,13 @@
+"""Whether a model's probabilities say how often it is right."""
+
+import numpy as np
+
+from keepsight.metrics.arrays import Array
+
+BINS = 15
+
+
+def calibration_error(confidence: Array, right: Array) -> float:
+    """ECE in points: the mean gap between the top probability [N] and the accuracy, within bins of equal width."""
+    bins = np.minimum(confidence * BINS, BINS - 1).astype(int)
+    return float(100 * np.abs(np.bincount(bins, confidence - right)).sum() / len(right))
