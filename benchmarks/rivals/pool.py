@@ -1,6 +1,6 @@
 """The images of the few-shot study, encoded once by the pipeline's own code.
 
-    python -m benchmarks.rivals.pool PROJECT BACKBONE DATASET ... [--seeds 3] [--test-shots N] [--views]
+    python -m benchmarks.rivals.pool PROJECT BACKBONE DATASET ... [--seeds 3] [--test-shots N] [--view-shots N]
 
 A dataset's pool holds the 16 images a class that each `sample_seed` chooses. Smaller samples are part of those.
 """
@@ -34,7 +34,7 @@ def layout_of(project: Path, backbone: str) -> Layout:
     return Layout(project / "rivals" / backbone.rpartition("/")[2])
 
 
-def encode(project: Path, name: str, dataset: str, seeds: int, test_shots: int | None, views: bool) -> None:
+def encode(project: Path, name: str, dataset: str, seeds: int, test_shots: int | None, view_shots: int) -> None:
     layout = layout_of(project, name)
     if not layout.backbone.exists():
         save_backbone(name, resolve(name, Layout(project).pipeline / "backbones.yaml"), layout.backbone)
@@ -42,14 +42,19 @@ def encode(project: Path, name: str, dataset: str, seeds: int, test_shots: int |
     if not layout.zero_shot(dataset).exists():
         write_shards(Layout(project).data / dataset, layout.shards(dataset))
         shards = Shards(layout.shards(dataset))
-        samples = [sampling.training_images(shards, max(SHOTS), "test", seed).ids for seed in range(seeds)]
-        pool = sampling.Selection("train", np.unique(np.concatenate(samples)))
+        pool = sampling.Selection("train", _union(shards, max(SHOTS), seeds))
         encoding.features(backbone, shards, pool, layout.features(dataset))
         scored = sampling.scored_images(shards, test_shots, None, "test", 0)
         encoding.zero_shot(backbone, shards, scored, layout.zero_shot(dataset))
-    if views:
-        VIEWS.save(layout.view_request)
-        viewing.write(layout, dataset, lambda: backbone, seed=0)
+    if view_shots:
+        shards = Shards(layout.shards(dataset))
+        ids = _union(shards, view_shots, seeds)
+        viewing.encode_views(backbone, shards.blobs("train", ids), ids, VIEWS, seed=0).save(layout.views(dataset))
+
+
+def _union(shards: Shards, shots: int, seeds: int) -> np.ndarray:
+    samples = [sampling.training_images(shards, shots, "test", seed).ids for seed in range(seeds)]
+    return np.unique(np.concatenate(samples))
 
 
 if __name__ == "__main__":
@@ -59,8 +64,8 @@ if __name__ == "__main__":
     parser.add_argument("datasets", nargs="+")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--test-shots", type=int)
-    parser.add_argument("--views", action="store_true")
+    parser.add_argument("--view-shots", type=int, default=0, help="so many images a class get ten views")
     given = parser.parse_args()
     for one in given.datasets:
-        encode(given.project, given.backbone, one, given.seeds, given.test_shots, given.views)
+        encode(given.project, given.backbone, one, given.seeds, given.test_shots, given.view_shots)
         print(one, flush=True)

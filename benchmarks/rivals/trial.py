@@ -81,6 +81,7 @@ class Dataset:
         views, view_rows = torch.empty(0), torch.full((len(self.pool.ids),), -1)
         if method.views().views:
             views, view_rows = self.reader.views(self.parts, self.pool)
+            assert (view_rows[rows] >= 0).all(), "encode more views, or bind 'view_count = 0'"
         targets = torch.from_numpy(first + np.searchsorted(labels, self.pool.labels[rows]))
         task = Task(self.pool.images[torch.from_numpy(rows)], targets, seen, first, views, view_rows[rows])
         method.learn(task, Trainer(self.name, method.learned))

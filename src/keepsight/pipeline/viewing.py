@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from keepsight.artifacts.features import Features
+from keepsight.artifacts.images import Blob
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.shards import Shards
 from keepsight.artifacts.views import ViewBank, ViewRequest
@@ -27,7 +28,10 @@ def write(layout: Layout, dataset: str, load_backbone: Callable[[], "Backbone"],
     bank = ViewBank(np.zeros(0, np.int64), np.zeros((0, 0, 0), np.float32))
     load_backbone = cache(load_backbone)
     if request.views:
-        bank = _encode(layout, dataset, request, load_backbone(), seed)
+        frozen = Features.load(layout.features(dataset))
+        ids = frozen.ids[ranks(frozen.labels, seed) < (request.images_per_class or len(frozen.ids))]
+        images = Shards(layout.shards(dataset)).blobs(frozen.split, ids)
+        bank = encode_views(load_backbone(), images, ids, request, seed)
     if request.template:
         bank = replace(
             bank, texts=_worded(Shards(layout.shards(dataset)).card.classes, request.template, load_backbone())
@@ -44,14 +48,11 @@ def _worded(names: Sequence[str], template: str, backbone: "Backbone") -> Array:
         return backbone.encode_classes(fill([template], names)).cpu().numpy()
 
 
-def _encode(layout: Layout, dataset: str, request: ViewRequest, backbone: "Backbone", seed: int) -> ViewBank:
+def encode_views(backbone: "Backbone", images: Sequence[Blob], ids: Array, request: ViewRequest, seed: int) -> ViewBank:
     import torch  # only here: most methods ask for nothing, and the stage is then over in a moment
 
     from keepsight.distributed.splitting import own_stream
     from keepsight.learning.augmentation import augment
-
-    frozen = Features.load(layout.features(dataset))
-    ids = frozen.ids[ranks(frozen.labels, seed) < (request.images_per_class or len(frozen.ids))]
 
     def changed(image: torch.Tensor, number: int) -> torch.Tensor:
         """[3, H, W] -> [views, 3, H, W], whatever batch the image is in."""
@@ -62,6 +63,5 @@ def _encode(layout: Layout, dataset: str, request: ViewRequest, backbone: "Backb
         views = torch.stack(list(map(changed, pixels, numbers)), dim=1)
         return torch.stack([backbone.encode_frozen(view)[0] for view in views], dim=1)
 
-    images = Shards(layout.shards(dataset)).blobs(frozen.split, ids)
     batches = backbone.over_images(encode, images, "encode views", ids.tolist())
     return ViewBank(ids, np.concatenate([batch.cpu().numpy() for batch in batches]))

@@ -13,6 +13,7 @@ from torch.nn.functional import normalize, one_hot
 
 from keepsight.artifacts.facts import Change
 from keepsight.backbones.backbone import Backbone
+from keepsight.backbones.blocks import TAPS
 from keepsight.learning.inputs import Classes, Images, Task
 from keepsight.learning.method import cosines
 from keepsight.learning.trainer import Trainer
@@ -40,9 +41,8 @@ class KeepsightResidual(FrozenHeadMethod):
     # gin/keepsight.gin says what each means.
     capacity: Annotated[int, Field(gt=0, le=MOST_ROWS)]
     inner_features: bool
-    output_weight: PositiveFloat
-    inner_weights: Annotated[list[NonNegativeFloat], Field(min_length=4, max_length=4)]
-    sharpness: PositiveFloat
+    output_kernel: tuple[PositiveFloat, PositiveFloat]
+    inner_kernels: Annotated[list[tuple[NonNegativeFloat, PositiveFloat]], Field(min_length=TAPS, max_length=TAPS)]
     ridge: Annotated[float, Field(ge=1e-3, allow_inf_nan=False)]  # less would drown in float32's rounding of the kernel
     linear_prior: NonNegativeFloat
     softmax_prior: NonNegativeFloat
@@ -105,8 +105,8 @@ class KeepsightResidual(FrozenHeadMethod):
     @cached_property
     def kernel(self) -> Kernel:
         assert self.memory
-        inner = self.inner_weights[len(self.inner_weights) + 1 - len(self.widths) :]  # a shallow tower has fewer depths
-        return Kernel(self.memory.features, self.widths, [self.output_weight, *inner], self.sharpness)
+        inner = self.inner_kernels[TAPS + 1 - len(self.widths) :]  # a shallow tower has fewer depths
+        return Kernel(self.memory.features, self.widths, [self.output_kernel, *inner])
 
     def prior_mean(self, logits: Tensor) -> Tensor:
         """p(x), from u(x). [B, C]."""
