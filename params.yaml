@@ -30,7 +30,7 @@ score_after: every
 tasks: [{id: 1, after: 0}, {id: 2, after: 1}, {id: 3, after: 2}, {id: 4, after: 3}, {id: 5, after: 4}]
 # Classes in the first task; 0 gives equal tasks.
 base: 0
-# Learn only so many classes, from the start of the order; null learns all.
+# Learn only so many classes, from the start of the order: a number, half, or null for all.
 classes: null
 # label, shuffled, pcg64, python, or a list of class names or labels.
 order: label

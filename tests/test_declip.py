@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from benchmarks.declip_speed import plain_logit
 from torch.nn.functional import binary_cross_entropy, normalize
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import tiny
+from benchmarks.declip_speed import plain_logit
 from keepsight.artifacts.checkpoint import Checkpoint
 from keepsight.backbones.backbone import Backbone
 from keepsight.errors import KeepsightError

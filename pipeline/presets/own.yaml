@@ -5,4 +5,4 @@ classifier:
   downstream: fashion-mnist
   upstream: [clipart-clothing, clipart-animals, clipart-objects]
   tasks: 1
-  method: gda
+  method: keepsight

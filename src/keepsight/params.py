@@ -75,7 +75,7 @@ class Params(BaseModel):
 
     tasks: list[Link]
     base: Natural = 0
-    classes: Count | None = None
+    classes: Count | Literal["half"] | None = None
     order: Literal["label", "shuffled", "pcg64", "python"] | list[int | str] = "label"
     order_seed: Natural = 1993
 

@@ -1,5 +1,6 @@
 """The plan as stored: two files per task. The one for training says nothing of later tasks."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -32,6 +33,7 @@ class Plan:
     transfer: list[Part] = field(default_factory=list)  # the upstream sets that have several labels an image
     ahead: list[Part] = field(default_factory=list)  # later tasks, for a protocol that scores them too
     upstream_only: bool = False  # True leaves the learned classes unscored after this task
+    unlearned: list[Part] = field(default_factory=list)  # the downstream set's classes that no task teaches
 
     def save(self, path: Path) -> None:
         PLAN.write(path, {key: parts for key, parts in asdict(self).items() if parts or key in ("tasks", "upstream")})
@@ -42,6 +44,11 @@ class Plan:
         upstream_only = stored.pop("upstream_only", False)
         lists = {key: [Part(**part) for part in parts] for key, parts in stored.items()}
         return cls(**lists, upstream_only=upstream_only)
+
+
+def first_places(names: Sequence[str]) -> list[int]:
+    """Where each name first stands, whatever its letter case. In rising order."""
+    return sorted({name.casefold(): place for place, name in reversed(list(enumerate(names)))}.values())
 
 
 def train_file(folder: Path, task: int) -> Path:

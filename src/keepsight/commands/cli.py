@@ -94,7 +94,7 @@ def use(
     order_seed: Annotated[int | None, Option(min=0, help="The seed of a shuffled order.")] = None,
     scored_on: Annotated[str | None, Option(help="test, or validation while choosing settings.")] = None,
     score_after: Annotated[str | None, Option(help="every task, or only the last, which is faster.")] = None,
-    tuning: Annotated[str | None, Option(help="paper, or small for a few images a class.")] = None,
+    tuning: Annotated[str | None, Option(help="paper, small for short runs, or few-shot.")] = None,
     precision: Annotated[str | None, Option(help="float32 or bfloat16.")] = None,
     seed: Annotated[int | None, Option(min=0, help="The seed of training.")] = None,
     processes: Annotated[int | None, Option(min=1, help="One for each GPU.")] = None,

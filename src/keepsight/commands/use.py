@@ -44,9 +44,11 @@ def use(layout: Layout, choice: Choice) -> str:
         _lift(limits, values, choice, remarks)
     _follow_data(layout, values, choice, remarks)
     _follow_scenario(values, choice, catalogue, remarks)
-    if choice.values.get("method", values["method"]) != values["method"] and values["bindings"]:
-        remarks.append(f"Dropped the bindings of {values['method']}: {brief(values['bindings'])}.")
-        values["bindings"] = []
+    if choice.values.get("method", values["method"]) != values["method"]:
+        kept = presets.protocol_bindings(layout, values)
+        if dropped := [binding for binding in values["bindings"] if binding not in kept]:
+            remarks.append(f"Dropped the bindings of {values['method']}: {brief(dropped)}.")
+        values["bindings"] = kept
     values |= choice.values
     if choice.bindings:
         values["bindings"] = list({_setting(one): one for one in (*values["bindings"], *choice.bindings)}.values())
@@ -82,7 +84,8 @@ def _choose_datasets(values: dict[str, Any], choice: Choice, catalogue: Catalogu
         # These describe the classes of the dataset that is being replaced. Only a Bx-Cy preset keeps its base,
         # since it serves the same data under any name.
         base = values["base"] if choice.preset and values["scenario"] == "multi_label" else 0
-        values |= {"downstream": name, "appended": [], "classes": None, "base": base}
+        half = "half" if values["classes"] == "half" else None  # which also fits any dataset
+        values |= {"downstream": name, "appended": [], "classes": half, "base": base}
         if isinstance(values["order"], list):
             values["order"] = "label"
     values["appended"] = [*values["appended"], *names(choice.append)]

@@ -58,8 +58,13 @@ def forward_transfer(matrix: Matrix, frozen: Sequence[float]) -> float | None:
     return float(np.mean(gains)) if gains else None
 
 
-def transfer_avg_last(matrix: Matrix) -> dict[str, float]:
-    """The three figures of multi-domain task-incremental learning, from every dataset's accuracy after every task."""
+def harmonic_mean(first: float, second: float) -> float:
+    return 2 * first * second / (first + second) if first + second else 0.0
+
+
+def transfer_avg_last(matrix: Matrix, protocol: str = "mtil") -> dict[str, float]:
+    """The three figures of MTIL and of X-TAIL, from every dataset's accuracy after every task."""
     table = np.array(matrix)
     transfer = np.mean([table[:task, task].mean() for task in range(1, len(table))])
-    return {"mtil_transfer": float(transfer), "mtil_avg": float(table.mean()), "mtil_last": float(table[-1].mean())}
+    figures = {"transfer": transfer, "avg": table.mean(), "last": table[-1].mean()}
+    return {f"{protocol}_{name}": float(value) for name, value in figures.items()}

@@ -37,6 +37,13 @@ def names_precision(layout: Layout, values: Mapping[str, Any]) -> bool:
     return any(all(preset.get(key) == values.get(key) for key in keys) for preset in read_presets(layout).values())
 
 
+def protocol_bindings(layout: Layout, values: Mapping[str, Any]) -> list[str]:
+    """A prompt that the run's preset prescribes. Unlike other bindings, it holds for every method."""
+    followed = [one for one in read_presets(layout).values() if one["downstream"] == values.get("downstream")]
+    prescribed = [binding for one in followed for binding in one.get("bindings", ())]
+    return [one for one in values["bindings"] if one in prescribed and one.startswith("prompt_template")]
+
+
 def starter_limits(layout: Layout, values: Mapping[str, Any]) -> list[str]:
     """The keys that still hold what a starter set to keep its own run short."""
     starters = [one for name, one in read_presets(layout).items() if name.startswith("starter")]

@@ -10,13 +10,13 @@ from torch import Tensor
 
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.plan_files import Plan
-from keepsight.artifacts.predictions import Evaluation
+from keepsight.artifacts.predictions import Evaluation, Predictions
 from keepsight.artifacts.storage import write_json
 from keepsight.backbones.backbone import Backbone
 from keepsight.learning.inputs import Images
 from keepsight.scenarios.class_incremental import probes
-from keepsight.scenarios.class_incremental.vocabulary import Vocabulary
-from keepsight.scenarios.parts.classifying import Score, frozen_scores, predict_apart, score_images
+from keepsight.scenarios.class_incremental.vocabulary import Vocabulary, predict_among
+from keepsight.scenarios.parts.classifying import Score, Scored, frozen_scores, predict_apart, score_images
 from keepsight.scenarios.parts.reading import Labelled, Reader
 
 
@@ -29,6 +29,7 @@ class Subject:
     attention: Callable[[Images], Tensor | None]
     router_use: Callable[[], dict[str, list[float]]]
     prompt_template: str | None
+    softmax_factor: float | None = None
 
 
 def evaluate(layout: Layout, plan: Plan, method: Subject, backbone: Backbone) -> None:
@@ -45,6 +46,11 @@ def evaluate(layout: Layout, plan: Plan, method: Subject, backbone: Backbone) ->
     groups = {"downstream": scored.among_all()}
     if method.prompt_template and backbone.info.has_text:
         groups["dataset_prompts"] = replace(scored, frozen=frozen_scores(test, seen)).among_all()
+    datasets = [part.dataset for part in (*plan.tasks, *plan.ahead)]
+    if backbone.info.has_text and len(datasets) == len(set(datasets)) > 1:  # every task is a dataset of its own
+        groups |= _whole_datasets(method, reader, plan, scored)
+    if plan.unlearned:
+        groups |= _halves(method, reader, plan, test)
     if plan.upstream:
         groups["open"] = vocabulary.predict(method.score, test, seen.names)
     use = {"learned": method.router_use()}
@@ -52,17 +58,40 @@ def evaluate(layout: Layout, plan: Plan, method: Subject, backbone: Backbone) ->
         groups |= predict_apart(method.score, reader, [part], "upstream")
         groups[f"open/{part.dataset}"] = vocabulary.predict(method.score, reader.images([part]), part.names)
     use["upstream"] = method.router_use()
-    datasets = [part.dataset for part in (*plan.tasks, *plan.ahead)]
-    if backbone.info.has_text and len(datasets) == len(set(datasets)) > 1:  # every task is a dataset of its own
-        ends = np.cumsum([0, *(len(part.labels) for part in plan.tasks)])
-        groups |= {f"domain/{datasets[n]}": scored.within(n, slice(*ends[n : n + 2])) for n in range(number)}
-        groups |= predict_apart(method.score, reader, plan.ahead, "domain")
-    Evaluation(groups, backbone.all_passes()).save(layout.evaluation(number))
+    confidence = scored.confidence(method.softmax_factor, backbone.info.logit_scale)
+    Evaluation(groups, backbone.all_passes(), confidence).save(layout.evaluation(number))
 
     _probe(method, backbone, test, layout.evaluation(number))
     if experts := list(use["learned"]):
         shares = {group: np.transpose(list(one.values())).tolist() for group, one in use.items() if one}
         write_json(layout.evaluation(number) / probes.ROUTERS_FILE, {"experts": experts, "shares": shares})
+
+
+def _whole_datasets(method: Subject, reader: Reader, plan: Plan, scored: Scored) -> dict[str, Predictions]:
+    """Every task's dataset, learned or not: among its own names as in MTIL, and among all tasks' as in X-TAIL."""
+    parts, groups = [*plan.tasks, *plan.ahead], {}
+    classes, texts = reader.classes(parts).worded(method.prompt_template), reader.reference(parts).frozen
+    ends = np.cumsum([0, *(len(part.labels) for part in parts)])
+    learned = predict_among(method.score, scored.test, classes, texts)
+    for number, part in enumerate(plan.tasks):
+        groups[f"domain/{part.dataset}"] = scored.within(number, slice(*ends[number : number + 2]))
+        groups[f"across/{part.dataset}"] = learned[learned.tasks == number]
+    for first, part in zip(ends[len(plan.tasks) :], plan.ahead, strict=False):
+        groups |= predict_apart(method.score, reader, [part], "domain")
+        groups[f"across/{part.dataset}"] = predict_among(method.score, reader.images([part]), classes, texts, first)
+    return groups
+
+
+def _halves(method: Subject, reader: Reader, plan: Plan, test: Labelled) -> dict[str, Predictions]:
+    """Base to novel: the classes that no task teaches among themselves, and with the learned ones among all names."""
+    parts, novel = [*plan.tasks, *plan.unlearned], reader.images(plan.unlearned)
+    classes, texts = reader.classes(parts).worded(method.prompt_template), reader.reference(parts).frozen
+    first = len(classes) - len(plan.unlearned[0].labels)
+    return {
+        "halves/base": predict_among(method.score, test, classes, texts),
+        "halves/novel": predict_among(method.score, novel, classes, texts, first),
+        "novel": predict_among(method.score, novel, classes[first:], texts[first:]),
+    }
 
 
 @torch.no_grad()

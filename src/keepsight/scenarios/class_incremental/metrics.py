@@ -12,7 +12,8 @@ from keepsight.data.naming import duplicates
 from keepsight.errors import brief
 from keepsight.metrics import accuracy, bootstrap
 from keepsight.metrics.attention import drift
-from keepsight.scenarios.class_incremental import probes
+from keepsight.metrics.calibration import calibration_error
+from keepsight.scenarios.class_incremental import probes, protocols
 from keepsight.scenarios.parts.findings import Findings
 
 OPEN_KEYS = [f"{model}open_{group}_accuracy" for group in ("downstream", "upstream") for model in ("", "frozen_")]
@@ -25,6 +26,7 @@ def measure(layout: Layout, plan: Plan, evaluations: Sequence[Evaluation]) -> Fi
     matrix = [accuracy.by_task(one.method, one.labels, one.tasks) for one in downstream]
     last = downstream[-1]
     right, frozen_right = last.method == last.labels, last.frozen == last.labels
+    sure = evaluations[-1].confidence
     intervals = {"last_accuracy": bootstrap.interval([100.0 * right])}
     if has_text := frozen_curve[-1] is not None:
         intervals["gain_over_frozen"] = bootstrap.interval([100.0 * right - 100.0 * frozen_right])
@@ -39,6 +41,8 @@ def measure(layout: Layout, plan: Plan, evaluations: Sequence[Evaluation]) -> Fi
         "forgetting": accuracy.forgetting(matrix),
         "bwt": accuracy.backward_transfer(matrix),
         "bwt_continuum": accuracy.continuum_backward_transfer(matrix),
+        "calibration_error": calibration_error(sure["method"], right) if "method" in sure else None,
+        "frozen_calibration_error": calibration_error(sure["frozen"], frozen_right) if "frozen" in sure else None,
         **dict.fromkeys(OPEN_KEYS),
         **_attention_drift(layout, len(evaluations)),
     }
@@ -62,7 +66,10 @@ def measure(layout: Layout, plan: Plan, evaluations: Sequence[Evaluation]) -> Fi
         table = [[one.accuracy() for one in row] for row in domains]
         frozen = [one.frozen_accuracy() for one in domains[-1]]
         summary |= accuracy.transfer_avg_last(table) | {"frozen_mtil_last": float(np.mean(np.array(frozen)))}
-        details |= {"domain_matrix": table}
+        summary |= protocols.xtail(evaluations)
+        details |= {"domain_matrix": table, "xtail_matrix": protocols.xtail_matrix(evaluations)}
+    if plan.unlearned:
+        summary |= protocols.base_to_novel(evaluations[-1])
     rows = [
         {"acc": seen, "acc_per_task": each}
         for seen, each in zip(details["accuracy"], details["accuracy_matrix"], strict=True)

@@ -15,5 +15,6 @@ def check(params: Params, cards: Mapping[str, Card]) -> list[list[str]]:
 
 def write(layout: Layout, params: Params) -> None:
     """Where every task is a dataset of its own, the later ones are scored too, if the backbone can name them."""
-    whole_datasets = len(params.tasks) == len(params.learned) and BackboneInfo.load(layout.backbone).has_text
-    planning.write(layout, planning.curriculum(params), params.upstream, looks_ahead=whole_datasets)
+    has_text = BackboneInfo.load(layout.backbone).has_text
+    looks_ahead = has_text and len(params.tasks) == len(params.learned)
+    planning.write(layout, planning.curriculum(params), params.upstream, looks_ahead, scores_rest=has_text)

@@ -13,7 +13,7 @@ from keepsight.artifacts.predictions import Evaluation, Predictions
 from keepsight.metrics.arrays import Array
 from keepsight.report import figures, text
 from keepsight.report.content import Curve, Gallery, Report, Sample, Table
-from keepsight.scenarios.class_incremental import probes
+from keepsight.scenarios.class_incremental import look_alikes, probes
 from keepsight.scenarios.parts.showing import GROUPS, SAMPLES, matrix_table, scored_files
 
 
@@ -32,6 +32,7 @@ def compose(layout: Layout, plan: Plan, summary: Summary, details: Details) -> R
         text.score_row(
             summary, "Mean recall", "last_mean_recall", "the last accuracy, with every class counting the same"
         ),
+        text.score_row(summary, "Calibration error", "calibration_error", "gap between confidence and accuracy"),
         *text.forgetting_rows(summary),
         text.change_row(summary, "  Continuum's", "bwt_continuum", "BWT as that library and MoE-Adapters define it"),
         *text.retention_rows(summary),
@@ -53,6 +54,23 @@ def compose(layout: Layout, plan: Plan, summary: Summary, details: Details) -> R
             text.score_row(summary, "MTIL Last", "mtil_last", "on all datasets, after the last task"),
         ]
         tables.append(matrix_table("Each dataset among its own classes", details.own["domain_matrix"]))
+    if "xtail_matrix" in details.own:
+        rows += [
+            text.score_row(summary, "X-TAIL Transfer", "xtail_transfer", "the same three, among all datasets' names"),
+            text.score_row(summary, "X-TAIL Average", "xtail_avg", ""),
+            text.score_row(summary, "X-TAIL Last", "xtail_last", ""),
+        ]
+        tables.append(matrix_table("Each dataset among all datasets' classes", details.own["xtail_matrix"]))
+    if "novel_accuracy" in summary:
+        rows += [
+            text.score_row(summary, "Novel accuracy", "novel_accuracy", "on the classes that no task teaches"),
+            text.score_row(summary, "Harmonic mean", "harmonic_mean", "of the last and the novel accuracy"),
+            text.score_row(summary, "Open, base", "open_base_accuracy", "among learned and novel names"),
+            text.score_row(summary, "Open, novel", "open_novel_accuracy", "among the same names"),
+            text.score_row(summary, "Open, both", "open_both_accuracy", "all those images together"),
+        ]
+    if summary["frozen_last_accuracy"] is not None:
+        tables.append(look_alikes.table(layout, plan))
     if "attention_drift" in summary:
         rows.append(
             text.Row("Attention drift", f"{summary['attention_drift']:.2f}", "", "share that moved on earlier tasks")

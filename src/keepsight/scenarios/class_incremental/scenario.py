@@ -66,7 +66,8 @@ class ClassIncremental(Scenario):
         from keepsight.scenarios.class_incremental.evaluate import Subject, evaluate
 
         assert isinstance(method, Method)
-        subject = Subject(method.score, method.as_tested, method.attention, method.router_use, method.prompt_template)
+        parts = method.score, method.as_tested, method.attention, method.router_use
+        subject = Subject(*parts, method.prompt_template, method.softmax_factor())
         with method.backbone.remembering(method.has_fixed_towers()):
             evaluate(layout, plan, subject, method.backbone)
 

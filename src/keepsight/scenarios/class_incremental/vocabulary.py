@@ -1,10 +1,13 @@
-"""Open-vocabulary scoring: every image chooses among the learned names and those of all upstream sets."""
+"""Scoring among learned and unseen names together."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from keepsight.artifacts.plan_files import first_places
 from keepsight.artifacts.predictions import Predictions
 from keepsight.learning.inputs import Classes
 from keepsight.learning.method import cosines
@@ -15,25 +18,31 @@ _IMAGES_AT_ONCE = 8192  # the papers' pool has thousands of names
 
 
 class Vocabulary:
+    """The learned names and those of all upstream sets."""
+
     def __init__(self, groups: Sequence[Classes], reference: Classes | None = None) -> None:
         """A name that comes again, in any letter case, is one class. It keeps its first prompts.
 
         `reference` is the first group as the frozen model is asked about it.
         """
-        everything, firsts = Classes.join(groups), {}
-        for place, name in reversed(list(enumerate(everything.names))):
-            firsts[name.casefold()] = place
-        self.classes = Classes.join([everything[place : place + 1] for place in sorted(firsts.values())])
-        self._texts = Classes.join([reference or groups[0], *groups[1:]]).frozen[sorted(firsts.values())]
+        everything = Classes.join(groups)
+        places = first_places(everything.names)
+        self.classes = Classes.join([everything[place : place + 1] for place in places])
+        self._texts = Classes.join([reference or groups[0], *groups[1:]]).frozen[places]
         self._labels = {name.casefold(): label for label, name in enumerate(self.classes.names)}
 
-    @torch.no_grad()
     def predict(self, score: Score, test: Labelled, names: Sequence[str]) -> Predictions:
         """`names` are those that the labels of `test` index. The result's labels index the vocabulary."""
-        chosen, frozen = [], []
-        for rows in torch.arange(len(test.images)).split(_IMAGES_AT_ONCE):
-            images = test.images[rows]
-            chosen.append(checked(score(images, self.classes)).argmax(1))
-            frozen.append(checked(cosines(images.frozen, self._texts)).argmax(1))
         labels = np.array([self._labels[name.casefold()] for name in names])[test.labels]
-        return Predictions(test.ids, test.parts, labels, np.concatenate(chosen), np.concatenate(frozen))
+        return predict_among(score, replace(test, labels=labels), self.classes, self._texts)
+
+
+@torch.no_grad()
+def predict_among(score: Score, test: Labelled, classes: Classes, texts: Tensor, first: int = 0) -> Predictions:
+    """Only the image's own class is right, which is its label plus `first`. The frozen model gets `texts`."""
+    chosen, frozen = [], []
+    for rows in torch.arange(len(test.images)).split(_IMAGES_AT_ONCE):
+        images = test.images[rows]
+        chosen.append(checked(score(images, classes)).argmax(1))
+        frozen.append(checked(cosines(images.frozen, texts)).argmax(1))
+    return Predictions(test.ids, test.parts, test.labels + first, np.concatenate(chosen), np.concatenate(frozen))

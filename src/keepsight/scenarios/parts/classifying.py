@@ -36,6 +36,15 @@ class Scored:
         frozen = np.full(len(labels), NO_ANSWER) if self.frozen is None else choose(self.frozen)
         return Predictions(self.test.ids, self.test.parts, labels, choose(self.method), frozen)
 
+    def confidence(self, factor: float | None, frozen_factor: float) -> dict[str, Array]:
+        """The top probability of each image, [N], for each model whose scores times a factor are logits."""
+        models = {"method": (self.method, factor), "frozen": (self.frozen, frozen_factor)}
+        return {
+            name: (times * torch.from_numpy(scores)).softmax(1).amax(1).numpy()
+            for name, (scores, times) in models.items()
+            if scores is not None and times
+        }
+
     def within(self, part: int, classes: slice) -> Predictions:
         """One part's images, among its own classes."""
         rows = self.test.parts == part

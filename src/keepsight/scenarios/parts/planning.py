@@ -1,8 +1,9 @@
 """Which classes each task teaches: the part of the `plan` stage that all scenarios share."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from keepsight.artifacts import features, views
 from keepsight.artifacts.layout import Layout
@@ -22,7 +23,7 @@ class Curriculum:
     appended: Sequence[str]
     tasks: int  # all of them, the base task and the appended ones included
     base: int
-    classes: int | None  # keep only so many, from the start of the order
+    classes: int | Literal["half"] | None  # keep only so many, from the start of the order
     order: Order
     order_seed: int
     score_after: str = "every"
@@ -62,7 +63,7 @@ def assign(curriculum: Curriculum, cards: Mapping[str, Card]) -> list[tuple[str,
     name = curriculum.downstream
     names = cards[name].classes
     labels = order_classes(names, curriculum.order, curriculum.order_seed)
-    wanted = curriculum.classes or len(names)
+    wanted = (len(names) + 1) // 2 if curriculum.classes == "half" else curriculum.classes or len(names)
     if wanted > len(names):
         raise KeepsightError(f"`classes` is {wanted}, but {name} has only {len(names)}.")
     if len(labels) < wanted:
@@ -75,7 +76,14 @@ def assign(curriculum: Curriculum, cards: Mapping[str, Card]) -> list[tuple[str,
     return tasks
 
 
-def write(layout: Layout, curriculum: Curriculum, upstream: Sequence[str], looks_ahead: bool = False) -> None:
+def write(
+    layout: Layout,
+    curriculum: Curriculum,
+    upstream: Sequence[str],
+    looks_ahead: bool = False,
+    scores_rest: bool = False,
+) -> None:
+    """With `looks_ahead`, later tasks are scored too. With `scores_rest`, so are the classes that no task teaches."""
     shards = {name: Shards(layout.shards(name)) for name in (curriculum.downstream, *curriculum.appended, *upstream)}
     tasks = assign(curriculum, {name: dataset.card for name, dataset in shards.items()})
 
@@ -95,11 +103,19 @@ def write(layout: Layout, curriculum: Curriculum, upstream: Sequence[str], looks
         training.digests["views"] = bank["digest"]
         if "texts_digest" in bank:
             scoring.digests["texts"] = bank["texts_digest"]
+    unlearned, name = [], curriculum.downstream
+    rest = sorted(
+        {*range(len(shards[name].card.classes))} - {one for of, labels in tasks if of == name for one in labels}
+    )
+    if scores_rest and rest and set(rest) & set(features.Features.load(layout.zero_shot(name)).labels.tolist()):
+        unlearned = [replace(part(name, rest, layout.zero_shot), digests=scored[0].digests)]
     for task in range(1, len(tasks) + 1):
         Plan(trained[:task], []).save(train_file(layout.plan, task))
         skips = curriculum.score_after == "last" and task < len(tasks)
         ahead = scored[task:] if looks_ahead and not skips else []
-        Plan(scored[:task], others, transfer, ahead, skips).save(evaluate_file(layout.plan, task))
+        Plan(scored[:task], others, transfer, ahead, skips, [] if skips else unlearned).save(
+            evaluate_file(layout.plan, task)
+        )
 
 
 def _check_training_images(dataset: str, card: Card, labels: Sequence[int], every_class: bool) -> None:
