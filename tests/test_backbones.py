@@ -158,7 +158,7 @@ def test_refused_weights_stop_the_stage_and_name_the_alternative(monkeypatch, tm
         raise FileNotFoundError("404")
 
     monkeypatch.setattr(open_clip, "download_pretrained", refuse)
-    with pytest.raises(fetch.WeightsUnavailableError, match="did not give the weights of clip-vit-b16.*local-dir:"):
+    with pytest.raises(fetch.WeightsUnavailableError, match=r"did not give the weights of clip-vit-b16.*local-dir:"):
         fetch.save_backbone("clip-vit-b16", resolve("clip-vit-b16", CATALOGUE), tmp_path / "out")
     assert not (tmp_path / "out").exists()
 

@@ -25,7 +25,7 @@ def test_the_contract(trial, check, tmp_path):
     check(trial, tmp_path / "w")
 
 
-@pytest.mark.parametrize("name", ["zero-shot", "prototype", "gda", "keepsight"])
+@pytest.mark.parametrize("name", ["zero-shot", "prototype", "gda", "keepsight", "keepsight-v1", "rail", "proker"])
 def test_the_seed_does_not_change_a_method_without_gradient_steps(encoded, tmp_path, name):
     runs = [encoded.copy(tmp_path / str(seed), method=name, seed=seed).plan().train(1) for seed in (0, 1)]
     assert Checkpoint.load(runs[0].layout.checkpoint(1)).training["steps"] == 0

@@ -1,6 +1,6 @@
 """The first version of our own method: its mathematics, and its choice between learned and unseen names."""
 
-from types import SimpleNamespace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,52 +8,16 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import mahalanobis
-from torch.nn.functional import normalize
 
-from keepsight.learning import configuration
-from keepsight.learning.inputs import Classes, Images, Task
+import frozen_world
+from frozen_world import accuracy, each
+from keepsight.learning.inputs import Classes
 from keepsight.learning.method import cosines
 from keepsight.methods.keepsight.levels import Level, Metric
 from keepsight.params import chain
-from workspace import REPOSITORY
 
-DIM = 48
 seeds = st.integers(0, 2**16)
-
-
-class World:
-    """Six classes around their texts. The last two are never learned."""
-
-    def __init__(self, seed=0, noise=0.08):
-        self.random, self.noise = torch.Generator().manual_seed(seed), noise
-        texts = normalize(torch.randn(6, DIM, generator=self.random), dim=1)
-        self.classes = Classes(tuple("abcdef"), ((),) * 6, texts)
-        self.inner_means = torch.randn(6, 2, 20, generator=self.random)
-
-    def images(self, labels, looks_like=None):
-        """Their final features can be those of other classes."""
-        final = self.classes.frozen[labels if looks_like is None else looks_like]
-        final = final + self.noise * torch.randn(final.shape, generator=self.random)
-        inner = self.inner_means[labels] + 0.5 * torch.randn(len(labels), 2, 20, generator=self.random)
-        return Images(list(range(len(labels))), final, lambda rows: inner[rows])
-
-    def taught(self, images, labels, sizes=(2, 2), bindings=()):
-        method = configuration.build(configuration.resolve(REPOSITORY / "gin", "keepsight-v1", bindings=bindings))
-        method.attach(SimpleNamespace(info=SimpleNamespace(has_text=True, logit_scale=30.0)))
-        for end, size in zip(np.cumsum(sizes), sizes, strict=True):
-            rows = ((labels >= end - size) & (labels < end)).nonzero().flatten()
-            method.learn(Task(images[rows], labels[rows], self.classes[:end], end - size, None, None), None)
-            method.known = self.classes.names[:end]
-            method.score(images, self.classes)  # whatever this caches must not outlive the task
-        return method
-
-
-def each(classes, count):
-    return torch.tensor(classes).repeat_interleave(count)
-
-
-def accuracy(scores, labels):
-    return (scores.argmax(1) == labels).float().mean()
+World = partial(frozen_world.World, "keepsight-v1")
 
 
 @given(seeds, st.floats(0.01, 3))

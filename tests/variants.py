@@ -17,6 +17,10 @@ EXTRA = {
     "arcl": ["region = 'random'", "refine_epochs = 2", "epochs = 1"],
     "area": ["epochs = 2", "view_images_per_class = 3"],
     "declip": ["epochs = 1"],
+    "lada": ["epochs = 2", "view_count = 2"],
+    "proker": ["view_count = 2"],
+    "ranpac": ["adapter_epochs = 1", "width = 64", "ridges = [1.0, 1e4]"],
+    "rapf": ["epochs = 2", "neighbour_distance = 2.0"],
 }
 BATCH_SIZES = {"encoded": 17, "scenes": 23}  # one less than a task has; those with texts have 12 or 6
 VARIANTS = [

@@ -22,9 +22,11 @@ from keepsight.methods.keepsight.confidence import Gaps
 from keepsight.methods.keepsight.kernel import Kernel, factorised, held_out_errors, held_out_folds
 from keepsight.methods.keepsight.memory import Memory, Rows, fair_share
 from keepsight.methods.keepsight.prior import Prior
+from keepsight.methods.parts.clusters import group_sums
 from keepsight.methods.parts.heads import FrozenHeadMethod, by_name, in_parts, is_learned
 from keepsight.methods.parts.ridge import MOST_ROWS
 
+NEUTRAL_SCORE = 0.4  # a best score above this speaks for a learned name, and one below it against
 _IMAGES_AT_ONCE = 4096
 
 
@@ -141,10 +143,11 @@ class KeepsightResidual(FrozenHeadMethod):
         best, place = scores[:, asked].max(1)
         nearest = likeness.masked_fill(self.memory.labels != asked[place, None], 0).amax(1)
         trusted = self.prior.trust * by_text
+        experience = 1 - 1 / group_sums(self.memory.counts, self.memory.labels)[asked[place]]
         odds = (
             self.gate_text * (trusted[:, learned].logsumexp(1) - trusted[:, ~learned].logsumexp(1))
-            + self.gate_score * best
-            - self.gate_strangeness * self.gaps.strangeness(nearest, asked[place])
+            + self.gate_score * experience * (best - NEUTRAL_SCORE)
+            - self.gate_strangeness * (1 + experience) * self.gaps.strangeness(nearest, asked[place])
             + self.gate_bias
         )
         return confidence.joined(odds, by_name(self.scale * scores, labels, unseen=by_text), learned)
