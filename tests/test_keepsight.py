@@ -54,7 +54,7 @@ def test_the_scores_follow_the_documented_equations():
     p = [0.03 * one + 0.5 * (0.8 * one).softmax(1) for one in u]
     k = [method.kernel(torch.cat(method.depths(one), dim=1)) for one in (train, test)]
     scores = p[1] + k[1] @ torch.linalg.solve(k[0] + 0.01 * torch.eye(12), one_hot(labels) - p[0]) + 0.008 * u[1]
-    torch.testing.assert_close(method.score(test, world.classes[:4]), 8 * 0.4**0.3 * scores, atol=0.02, rtol=0)
+    torch.testing.assert_close(method.score(test, world.classes[:4]), 8 * 0.4**0.35 * scores, atol=0.02, rtol=0)
 
 
 @given(seeds, st.lists(st.integers(1, 4), min_size=2, max_size=4).filter(lambda sizes: max(sizes) > 1))
@@ -182,7 +182,9 @@ def test_the_gate_overrules_the_texts_both_ways():
 
     def images(of):
         made = world.images(of)
-        return replace(made, frozen=made.frozen + 1.015 * ((of == 0)[:, None] * texts[5] + (of == 4)[:, None] * texts[1]))
+        return replace(
+            made, frozen=made.frozen + 1.015 * ((of == 0)[:, None] * texts[5] + (of == 4)[:, None] * texts[1])
+        )
 
     test = images(asked)
     assert accuracy(cosines(test.frozen, texts), asked) < 0.1

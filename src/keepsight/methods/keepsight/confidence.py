@@ -15,7 +15,7 @@ SCALE_DOUBT = 0.2  # the standard deviation of the log of the best scale around 
 
 def usual_scale(classes: int) -> float:
     """The factor that turns scores into logits, as far as it can be told without held-out images."""
-    return float(8 * (classes / 10) ** 0.3)
+    return float(8 * (classes / 10) ** 0.35)
 
 
 def fitted_scale(held_out: Tensor, labels: Tensor) -> Tensor:
