@@ -36,6 +36,14 @@ stages:
   shard_downstream: {foreach: ["${downstream}"], do: *shard}
   shard_appended: {foreach: "${appended}", do: *shard}
 
+  repeats:
+    foreach: ${appended}
+    do:
+      cmd: python -m stages.repeats ${item}
+      deps: [work/code/repeats.json, work/checked.json, data]
+      params: [downstream, appended, appending]
+      outs: ["work/repeats/${item}.json"]
+
   zero_shot:
     foreach: ${upstream}
     do:
@@ -45,21 +53,33 @@ stages:
       outs: ["work/zero_shot/${item}"]
   zero_shot_downstream:
     foreach: ["${downstream}"]
-    do: &zero_shot
+    do:
       cmd: python -m stages.zero_shot ${item} downstream
       deps: *scoring
       params: [scenario, image_size, precision, sample_seed, test_shots, scored_on]
       outs: ["work/zero_shot/${item}"]
-  zero_shot_appended: {foreach: "${appended}", do: *zero_shot}
+  zero_shot_appended:
+    foreach: ${appended}
+    do:
+      cmd: python -m stages.zero_shot ${item} appended
+      deps: [work/code/zero_shot.json, work/backbone, "work/shards/${item}", "work/repeats/${item}.json"]
+      params: [scenario, image_size, precision, sample_seed, test_shots, scored_on]
+      outs: ["work/zero_shot/${item}"]
 
   features:
     foreach: ["${downstream}"]
-    do: &features
+    do:
       cmd: python -m stages.features ${item}
       deps: [work/code/features.json, work/backbone, "work/shards/${item}"]
       params: [scenario, image_size, precision, sample_seed, shots, scored_on]
       outs: ["work/features/${item}"]
-  features_appended: {foreach: "${appended}", do: *features}
+  features_appended:
+    foreach: ${appended}
+    do:
+      cmd: python -m stages.features ${item} appended
+      deps: [work/code/features.json, work/backbone, "work/shards/${item}", "work/repeats/${item}.json"]
+      params: [scenario, image_size, precision, sample_seed, shots, scored_on]
+      outs: ["work/features/${item}"]
 
   views:
     foreach: ["${downstream}"]
@@ -81,7 +101,9 @@ stages:
       - work/zero_shot
       - work/features
       - work/views
-    params: [scenario, downstream, appended, upstream, tasks, base, classes, order, order_seed, score_after]
+    params:
+      [scenario, downstream, appended, appending, edits, upstream, tasks,
+       base, classes, order, order_seed, score_after]
     outs: [work/plan]
 
   train:
@@ -105,6 +127,12 @@ stages:
       params: [scenario, image_size, precision]
       outs: ["work/evaluations/task-${item.id}"]
 
+  novelty:
+    cmd: python -m stages.novelty
+    deps: [work/code/novelty.json, work/plan]
+    params: [scenario, tasks]
+    outs: [work/novelty]
+
   similarity:
     cmd: python -m stages.similarity
     deps: [work/code/similarity.json, work/plan/similarity.json]
@@ -115,6 +143,7 @@ stages:
     cmd: python -m stages.metrics
     deps:
       - work/code/metrics.json
+      - work/checked.json
       - work/backbone/backbone.json
       - work/shards
       - work/zero_shot
@@ -125,7 +154,7 @@ stages:
       - pipeline/datasets.yaml
       - pipeline/scoring.yaml
     params:
-      [scenario, downstream, appended, upstream, pool, tasks, image_size, precision,
+      [scenario, downstream, appended, edits, upstream, pool, tasks, image_size, precision,
        shots, test_shots, upstream_budget, sample_seed, scored_on, seed]
     outs: [results/metrics.json, results/details.json, results/plots]
     metrics:
@@ -133,9 +162,11 @@ stages:
 
   report:
     cmd: python -m stages.report
-    deps: [work/code/report.json, results/summary.json, results/details.json, work/checkpoints, work/evaluations]
+    deps:
+      [work/code/report.json, results/summary.json, results/details.json,
+       work/plan, work/checkpoints, work/evaluations, work/novelty]
     params: [scenario]
-    outs: [results/report.html, results/overview.png, results/summary.txt]
+    outs: [results/report.html, results/overview.png, results/summary.txt, results/review]
 
 plots:
   - accuracy:

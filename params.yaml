@@ -10,6 +10,11 @@ precision: float32
 # The dataset that is learned, and datasets that follow it as one task each.
 downstream: fashion-mnist
 appended: []
+# With update, a known class name gets more photos, and photos that the run has already are skipped.
+# With apart, each appended dataset keeps its own classes and images, as in MTIL and X-TAIL.
+appending: apart
+# Corrected labels, and merged, renamed or removed classes, as one task each. `keepsight use` writes them.
+edits: []
 # The datasets that measure zero-shot skill.
 upstream: [clipart-clothing, clipart-animals, clipart-objects]
 # With dfa-cil, the results name the sets of that protocol's pool that were left out.

@@ -159,6 +159,21 @@ domainnet:
   classes: 345
   fetch: DomainNet from ai.bu.edu/M3SDA, and sort it by its lists into FOLDER/train/CLASS and FOLDER/test/CLASS
   template: 'an image of a {}.'
+# One entry for each style, for domain-incremental learning.
+pacs-photo: &pacs
+  classes: 7
+  fetch: PACS (Li et al., 2017), and take this style's folder of class folders as FOLDER
+pacs-art-painting: *pacs
+pacs-cartoon: *pacs
+pacs-sketch: *pacs
+domainnet-real: &domainnet
+  classes: 345
+  fetch: this style of DomainNet from ai.bu.edu/M3SDA, sorted by its lists into FOLDER/train/CLASS and FOLDER/test/CLASS
+domainnet-quickdraw: *domainnet
+domainnet-painting: *domainnet
+domainnet-sketch: *domainnet
+domainnet-infograph: *domainnet
+domainnet-clipart: *domainnet
 # The splits behind published figures, read from a local copy. The downloads above are VTAB's splits.
 eurosat-coop:
   split_of: eurosat

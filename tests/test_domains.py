@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import keepsight
 from keepsight.artifacts.predictions import Evaluation
 from keepsight.errors import KeepsightError
 from keepsight.metrics.accuracy import transfer_avg_last
@@ -18,7 +19,7 @@ def sequence(encoded, root, method):
     """`near` has an ant too, with the same pictures."""
     workspace = encoded.copy(root, method=method, appended=["near", "far"], upstream=["other"], tasks=chain(3))
     for name in workspace.params.appended:
-        workspace.call("features", only=name)
+        workspace.call("repeats", "features", only=name)
     return workspace.plan().train()
 
 
@@ -38,7 +39,7 @@ def test_every_dataset_is_scored_after_every_task(encoded, tmp_path):
     assert any("class(es) ant" in note for note in summary["notes"])
 
 
-def test_a_dataset_with_no_new_class_is_refused(project):
+def test_a_dataset_with_no_new_class_is_refused_where_datasets_stay_apart(project):
     project.add("again", ["Bag", "dress"])
     with pytest.raises(KeepsightError, match="come twice: Bag, dress"):
-        project.keepsight("use", "--append", "again")
+        keepsight.run(project.root, append="again", appending="apart")

@@ -21,6 +21,7 @@ from keepsight.methods.keepsight import confidence, residual
 from keepsight.methods.keepsight.kernel import Kernel, factorised, held_out_errors, held_out_folds
 from keepsight.methods.keepsight.memory import Memory, Rows, fair_share
 from keepsight.methods.keepsight.prior import trust_in
+from keepsight.methods.parts.ridge import usual_scale
 from keepsight.metrics.calibration import calibration_error
 from keepsight.params import chain
 from workspace import REPOSITORY
@@ -81,7 +82,7 @@ def test_the_fitted_scale_makes_probabilities_truthful(true_scale):
     right = (scores.argmax(1) == labels).numpy()
     fitted, usual = (
         calibration_error((scale * scores).softmax(1).amax(1).numpy(), right)
-        for scale in (confidence.fitted_scale(scores, labels), confidence.usual_scale(10))
+        for scale in (confidence.fitted_scale(scores, labels), usual_scale(10))
     )
     assert fitted < 3 < 10 < usual
 
@@ -128,15 +129,6 @@ def test_more_images_of_known_classes_give_the_model_of_all_at_once():
     method = world.taught(train[early.nonzero()[:, 0]], labels[early], sizes=(3,))
     world.teach(method, train[(~early).nonzero()[:, 0]], labels[~early], end=4)
     close(method.score(test, world.classes), world.taught(train, labels).score(test, world.classes))
-
-
-def test_a_removed_class_leaves_no_trace():
-    world, labels = World(), each(range(4), 5)
-    train, test = world.images(labels), world.images(each(range(6), 2))
-    method, never = world.taught(train, labels), world.taught(train[torch.arange(15)], labels[:15], sizes=(3,))
-    method.forget([3])
-    assert method.known == never.known
-    close(method.score(test, world.classes), never.score(test, world.classes))
 
 
 @given(st.lists(st.integers(1, 50), min_size=1, max_size=8), st.integers(1, 200))

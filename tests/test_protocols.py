@@ -7,6 +7,8 @@ from scipy.special import softmax
 import tiny
 from keepsight.artifacts.features import Features
 from keepsight.artifacts.plan_files import Plan, evaluate_file
+from keepsight.learning.method import Method
+from keepsight.methods.gda import Gda
 from keepsight.metrics.calibration import calibration_error
 from keepsight.params import chain, load
 from keepsight.scenarios.class_incremental import look_alikes
@@ -17,7 +19,8 @@ def test_the_calibration_error_weighs_each_bin_by_its_images():
     assert calibration_error(confidence, right) == pytest.approx(100 * (2 * 0.48 + 3 * (2 / 3 - 0.5)) / 5)
 
 
-def test_only_a_method_that_gives_probabilities_has_a_calibration_error(encoded, tmp_path):
+def test_only_a_method_that_gives_probabilities_has_a_calibration_error(encoded, tmp_path, monkeypatch):
+    monkeypatch.setattr(Gda, "softmax_factor", Method.softmax_factor)
     workspaces = [encoded.copy(tmp_path / one, method=one, upstream=[]).plan().train() for one in ("zero-shot", "gda")]
     frozen, gda = (one.summarise() for one in workspaces)
     stored = Features.load(encoded.layout.zero_shot("animals"))
@@ -32,7 +35,7 @@ def test_only_a_method_that_gives_probabilities_has_a_calibration_error(encoded,
 def test_x_tail_asks_among_the_names_of_all_tasks_and_keeps_equal_names_apart(encoded, tmp_path, method):
     """`near` has an ant too, with the same text."""
     workspace = encoded.copy(tmp_path / "w", method=method, appended=["near", "far"], upstream=[], tasks=chain(3))
-    summary = workspace.call("features").plan().train().summarise(with_report=True)
+    summary = workspace.call("repeats", "features").plan().train().summarise(with_report=True)
     sets = [Features.load(workspace.layout.zero_shot(name)) for name in workspace.params.learned]
     texts = np.concatenate([one.texts for one in sets])
     texts[6] = texts[0]  # exactly, so that the first wins the tie

@@ -67,7 +67,7 @@ def test_ranpac_takes_the_ridge_with_the_least_held_out_error(width):
     world, labels = World("ranpac", noise=0.4), each(range(4), 10)
     method, x = world.new([f"width = {width}"]), world.images(labels).frozen
     torch.manual_seed(0)
-    order, hidden, targets = torch.randperm(40), method.head.hidden(x), one_hot(labels).numpy()
+    order, hidden, targets = x.norm(dim=1).argsort()[torch.randperm(40)], method.head.hidden(x), one_hot(labels).numpy()
     fits = [
         Ridge(one, fit_intercept=False, solver="svd").fit(hidden[order[:32]], targets[order[:32]])
         for one in method.ridges

@@ -51,7 +51,7 @@ def test_predict_takes_files_folders_and_any_names(finished):
         project.keepsight("predict", "sources/animals/test/cat", "sources/animals/test/=1+1/0.png", "--json")
     )
     assert [one["label"] for one in answers] == ["cat"] * 4 + ["=1+1"]
-    assert answers[0] == {"path": "sources/animals/test/cat/0.png", "label": "cat"}
+    assert answers[0] == {"path": "sources/animals/test/cat/0.png", "label": "cat", "id": "cat"}
     image = "sources/animals/test/dog, small/1.png"
     assert project.keepsight("predict", image, "--classes", 'CAT, "Dog, small"') == f"{image}\tDog, small\n"
     assert project.keepsight("predict", image, "--classes", "unicorn") == f"{image}\tunicorn\n"
@@ -62,7 +62,7 @@ def test_an_export_needs_no_project(own, tmp_path):
     shutil.rmtree(own.layout.root)
     model = keepsight.load(shutil.move(tmp_path / "model", tmp_path / "moved"))
     assert model.classes == list(NAMES)
-    assert model.predict(tiny.picture("cat", 99)) == [{"path": None, "label": "cat"}]
+    assert model.predict(tiny.picture("cat", 99)) == [{"path": None, "label": "cat", "id": "cat"}]
     card = (tmp_path / "moved/README.md").read_text()
     assert "1. &lt;script&gt;, =1+1" in card
     assert "Last accuracy" in card
@@ -88,7 +88,7 @@ def test_bad_input_is_named_before_the_model_loads(exported, tmp_path):
     with mock.patch("keepsight.inference.model.load_method", side_effect=AssertionError):
         for arguments, message in [
             (
-                ([tmp_path / "photos", good, tmp_path / "gone.png"],),
+                ([tmp_path / "photos", tmp_path / "gone.png"],),
                 r"(?s)2 image.*a\.jpg: not an image.*gone\.png: No such",
             ),
             ((tmp_path / "empty",), "There is no image in"),

@@ -70,7 +70,7 @@ class Dataset:
         return self.pool.images[torch.from_numpy(rows)], self.pool.labels[rows]
 
     def chosen(self, labels: Sequence[int]) -> Classes:
-        return Classes.join([self.classes[label : label + 1] for label in labels])
+        return self.classes.at(labels)
 
     @torch.no_grad()
     def teach(
@@ -98,7 +98,7 @@ def few_shot(data: Dataset, variant: Variant, shots: int, seed: int, split: str)
     images, labels = data.scored(split, shots, seed)
     scores = method.score(images, data.classes.worded(method.prompt_template))
     right = scores.argmax(1).numpy() == labels
-    if factor := method.softmax_factor():
+    if factor := method.softmax_factor(data.classes):
         found["ece"] = calibration_error((factor * scores).softmax(1).amax(1).numpy(), right)
     return found | {"accuracy": 100 * right.mean()}
 

@@ -25,3 +25,17 @@ few-shot-2: {<<: *few, shots: 2}
 few-shot-1: {<<: *few, shots: 1}
 # The first half of the classes is learned. Both halves are scored, each alone and among all names.
 base-to-novel: {<<: *few, classes: half}
+# Domain-incremental learning: the same classes arrive in one style after another. Add each style under its name here.
+domain-incremental: &domains
+  backbone: clip-vit-b16
+  image_size: 224
+  downstream: pacs-photo
+  appended: [pacs-art-painting, pacs-cartoon, pacs-sketch]
+  appending: update
+  tasks: 4
+  method: keepsight
+domain-incremental-domainnet:  # in RanPAC's order
+  <<: *domains
+  downstream: domainnet-real
+  appended: [domainnet-quickdraw, domainnet-painting, domainnet-sketch, domainnet-infograph, domainnet-clipart]
+  tasks: 6

@@ -16,7 +16,7 @@ MOST_TASKS = 1000
 # They say how the work is spread. Like the device, they change only its rounding, so no stage depends on them.
 RESOURCES = ("processes", "micro_batch", "checkpointing")
 # A project from an earlier release lacks them until it is refreshed, and its own code would refuse them.
-LATER_KEYS = (*RESOURCES, "score_after")
+LATER_KEYS = (*RESOURCES, "score_after", "appending", "edits")
 
 
 def checked_name(name: str) -> str:
@@ -47,6 +47,29 @@ class Link(BaseModel):
     after: int
 
 
+ClassName = Annotated[str, BeforeValidator(lambda one: str(one) if type(one) is int else one), Field(pattern=r"\S")]
+
+
+class Edit(BaseModel):
+    """One task that changes the classes. Its parts apply in the order of these fields."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+    after: Name  # the learned dataset that it follows
+    correct: list[tuple[Name, str, ClassName | None]] = []  # a dataset, an image, and its class or None to drop it
+    merge: list[tuple[ClassName, ClassName]] = []  # a class, and the one that takes its images
+    rename: list[tuple[ClassName, ClassName]] = []
+    remove: list[ClassName] = []
+
+    def described(self) -> str:
+        phrases = [
+            *([f"correct {len(self.correct)} label(s)"] if self.correct else []),
+            *(f"merge {name} into {target}" for name, target in self.merge),
+            *(f"rename {name} to {new}" for name, new in self.rename),
+            *(f"remove {name}" for name in self.remove),
+        ]
+        return brief(phrases, 8) or "change nothing"
+
+
 def chain(tasks: int) -> list[dict[str, int]]:
     return [{"id": task + 1, "after": task} for task in range(tasks)]
 
@@ -63,6 +86,8 @@ class Params(BaseModel):
 
     downstream: Name
     appended: list[Name] = []
+    appending: Literal["apart", "update"] = "apart"
+    edits: list[Edit] = []
     upstream: list[Name] = []
     pool: Literal["dfa-cil"] | None = None
 
@@ -100,6 +125,10 @@ class Params(BaseModel):
         return [self.downstream, *self.appended]
 
     @property
+    def downstream_tasks(self) -> int:
+        return len(self.tasks) - len(self.appended) - len(self.edits)
+
+    @property
     def datasets(self) -> list[str]:
         return [*self.learned, *self.upstream]
 
@@ -116,8 +145,12 @@ class Params(BaseModel):
     def _consistent(self) -> Self:
         if not self.tasks or [link.model_dump() for link in self.tasks] != chain(len(self.tasks)):
             raise ValueError("`tasks` must run {id: 1, after: 0}, {id: 2, after: 1}, ... Use `keepsight use --tasks N`")
-        if len(self.tasks) <= len(self.appended):
-            raise ValueError("`tasks` needs one entry for each appended dataset, and at least one more")
+        if self.downstream_tasks < 1:
+            raise ValueError("`tasks` needs one entry for each appended dataset and each edit, and at least one more")
+        if strangers := [edit.after for edit in self.edits if edit.after not in self.learned]:
+            raise ValueError(f"an edit comes after {strangers[0]}, which is not learned")
+        if (self.edits or self.appending == "update") and self.scenario != "class_incremental":
+            raise ValueError("`edits` and `appending: update` serve the class_incremental scenario only")
         if twice := sorted({name for name in self.datasets if self.datasets.count(name) > 1}):
             raise ValueError(f"name {brief(twice)} only once among `downstream`, `appended` and `upstream`")
         if self.score_after == "last" and self.scenario != "class_incremental":

@@ -1,25 +1,24 @@
 """All that a trained model needs, whether it lies in a project or in an export."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-import numpy as np
-
+from keepsight.artifacts import class_texts
 from keepsight.artifacts.backbone_info import BackboneInfo
 from keepsight.artifacts.checkpoint import Checkpoint
 from keepsight.artifacts.details import Details
-from keepsight.artifacts.features import Features
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.plan_files import Plan, evaluate_file
+from keepsight.artifacts.shards import Shards
 from keepsight.artifacts.storage import Format, read_arrays, write_arrays
 from keepsight.errors import KeepsightError
 from keepsight.metrics.arrays import Array
 from keepsight.params import Scenario
 
-EXPORT = Format("keepsight-export", 1)
+EXPORT = Format("keepsight-export", 2)  # version 1 has no `own_ids` and no novelty/
 INFO_FILE = "keepsight.json"
 TEXTS_FILE = "class_texts.safetensors"
-BACKBONE, CHECKPOINT, CODE = "backbone", "checkpoint", "code"  # an export's folders
+BACKBONE, CHECKPOINT, CODE, NOVELTY = "backbone", "checkpoint", "code", "novelty"  # an export's folders
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,7 @@ class About:
     precision: str
     tasks: list[list[str]]  # each task's classes or topics
     templates: list[list[str]]  # each task's prompts. The first task's also serve names that were never learned.
+    own_ids: list[str] = field(default_factory=list)  # each class's folder name or table value
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class Bundle:
     backbone: Path
     checkpoint: Path
     code: Path  # where a user's own method modules lie
+    novelty: Path
 
     @classmethod
     def of_project(cls, layout: Layout) -> "Bundle":
@@ -52,23 +53,24 @@ class Bundle:
         try:
             checkpoint, plan = Checkpoint.load(layout.checkpoint(last)), Plan.load(evaluate_file(layout.plan, last))
             found = checkpoint.config, checkpoint.code, BackboneInfo.load(layout.backbone).weights
-            texts = [Features.load(layout.zero_shot(part.dataset)).texts[part.labels] for part in plan.tasks]
+            texts = class_texts.load(layout, plan.tasks)
+            spellings = {name: Shards(layout.shards(name)).own_ids for name in {part.dataset for part in plan.tasks}}
         except FileNotFoundError as error:
             raise unfinished from error
         if found != (stamp.config, stamp.code, stamp.weights) or [p.names for p in plan.tasks] != stamp.tasks:
             raise unfinished
         templates = [stamp.datasets[part.dataset].templates for part in plan.tasks]
-        about = About(stamp.scenario, stamp.image_size, stamp.precision, stamp.tasks, templates)
-        return cls(about, np.concatenate(texts), layout.backbone, layout.checkpoint(last), layout.root / "src")
+        own_ids = [spellings[part.dataset][label] for part in plan.tasks for label in part.labels]
+        about = About(stamp.scenario, stamp.image_size, stamp.precision, stamp.tasks, templates, own_ids)
+        return cls(about, texts, layout.backbone, layout.checkpoint(last), layout.root / "src", layout.novelty)
 
     @classmethod
     def of_export(cls, folder: Path) -> "Bundle":
         if not (folder / INFO_FILE).is_file():
             raise KeepsightError(f"{folder} has no {INFO_FILE}. Name a folder that `keepsight export` wrote.")
         about = About(**EXPORT.read(folder / INFO_FILE))
-        return cls(
-            about, read_arrays(folder / TEXTS_FILE)["texts"], folder / BACKBONE, folder / CHECKPOINT, folder / CODE
-        )
+        texts = read_arrays(folder / TEXTS_FILE)["texts"]
+        return cls(about, texts, *(folder / name for name in (BACKBONE, CHECKPOINT, CODE, NOVELTY)))
 
     def save_own_files(self, folder: Path) -> None:
         write_arrays(folder / TEXTS_FILE, {"texts": self.texts})

@@ -39,6 +39,7 @@ class Stamp:
     scored_on: str
     seed: int
     decoding: dict[str, Any] | None = None  # for a backbone that writes text
+    edits: str = ""  # a digest of the run's edits, if it has any
     datasets: dict[str, DatasetStamp]
     tasks: list[list[str]]  # each task's classes
     config: str  # the method's settings, as gin text
@@ -47,7 +48,7 @@ class Stamp:
     beta: float
 
     def stored(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if key != "decoding" or value}
+        return {key: value for key, value in asdict(self).items() if key not in ("decoding", "edits") or value}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The `check` stage's output: what a method's settings are checked against."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -8,8 +8,8 @@ from keepsight.artifacts.storage import Format
 
 FACTS = Format("keepsight-facts", 1)
 
-# What a task can do to the classes: teach new ones, bring more images of known ones, or take some away.
-Change = Literal["add", "revisit", "remove"]
+# What a task can do: teach new classes, append one class alone, bring more images of known classes, or edit classes.
+Change = Literal["add", "single", "revisit", "edit"]
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,12 @@ class Facts:
     classes: list[str]  # all that the run will learn
     has_text: bool  # whether the backbone has a text tower
     changes: list[Change]  # what the tasks do
+    notes: list[str] = field(default_factory=list)  # on the data, for the summary
+
+    @classmethod
+    def of_tasks(cls, tasks: list[list[str]]) -> "Facts":
+        """For tasks that only add classes."""
+        return cls(sorted(name for names in tasks for name in names), True, ["add"])
 
     def save(self, path: Path) -> None:
         FACTS.write(path, asdict(self))

@@ -20,6 +20,9 @@ class Features:
     images: Array  # [N, D], not normalised
     texts: Array  # [C, D], unit means over the dataset's templates; [C, 0] with no text tower
 
+    def labels_by_id(self) -> dict[int, int]:
+        return dict(zip(self.ids.tolist(), self.labels.tolist(), strict=True))
+
     def save(self, folder: Path) -> None:
         arrays = {"ids": self.ids, "labels": self.labels, "images": self.images, "texts": self.texts}
         content = write_arrays(folder / ARRAYS_FILE, arrays)

@@ -52,6 +52,10 @@ class Layout:
         return self.work / "plan"
 
     @property
+    def novelty(self) -> Path:
+        return self.work / "novelty"
+
+    @property
     def checked(self) -> Path:
         return self.work / "checked.json"
 
@@ -71,6 +75,9 @@ class Layout:
 
     def features(self, dataset: str) -> Path:
         return self.work / "features" / dataset
+
+    def repeats(self, dataset: str) -> Path:
+        return self.work / "repeats" / f"{dataset}.json"
 
     def views(self, dataset: str) -> Path:
         return self.work / "views" / dataset

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import tarfile
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from keepsight.artifacts.images import Blob
 from keepsight.artifacts.storage import Format, damaged, read_arrays, read_json
-from keepsight.artifacts.store import Card
+from keepsight.artifacts.store import Card, read_own_ids
 from keepsight.metrics.arrays import Array
 
 MANIFEST = Format("keepsight-shards", 3)  # each version holds a card of that version
@@ -29,7 +30,22 @@ class Shards:
         self._index = read_arrays(folder / INDEX_FILE)
 
     def labels(self, split: str) -> Array:
-        return self._index[split][:, 0]
+        return self._rows(split)[:, 0]
+
+    @property
+    def own_ids(self) -> list[str]:
+        """Each class's folder name or table value."""
+        return read_own_ids(self._folder) or self.card.classes
+
+    def sources(self, split: str, ids: Array) -> list[str]:
+        """The images' names in the user's files. In a tar, an image is followed by its label, and then by those."""
+        found = []
+        for blob in self.blobs(split, ids):
+            with blob.path.open("rb") as file:
+                file.seek(blob.offset + blob.size + -blob.size % tarfile.BLOCKSIZE + 2 * tarfile.BLOCKSIZE)
+                size = tarfile.TarInfo.frombuf(file.read(tarfile.BLOCKSIZE), "utf-8", "strict").size
+                found.append(json.loads(file.read(size))["source"])
+        return found
 
     def targets(self, split: str, ids: Array) -> list[Any]:
         stored = read_json(self._folder / TARGETS_FILE.format(split=split))
@@ -44,13 +60,18 @@ class Shards:
         return shown
 
     def blobs(self, split: str, ids: Array) -> list[Blob]:
-        paths = [self._folder / shard["file"] for shard in self._shards[split]]
-        for path, shard in zip(paths, self._shards[split], strict=True):
+        stored = self._shards.get(split, [])
+        paths = [self._folder / shard["file"] for shard in stored]
+        for path, shard in zip(paths, stored, strict=True):
             if path.stat().st_size != shard["bytes"]:
                 raise damaged(path)
-        return [Blob(paths[shard], offset, size) for _, shard, offset, size in self._index[split][ids].tolist()]
+        return [Blob(paths[shard], offset, size) for _, shard, offset, size in self._rows(split)[ids].tolist()]
 
     def digest(self, split: str) -> str:
         """Changes with the split's images and labels, and with the class names and prompts."""
-        content = [self._shards[split], self.card.classes, self.card.templates]
+        content = [self._shards.get(split, []), self.card.classes, self.card.templates]
         return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+    def _rows(self, split: str) -> Array:
+        """A few appended photos may all be for training."""
+        return self._index.get(split, np.empty((0, 4), np.int64))

@@ -8,11 +8,13 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from keepsight.artifacts.images import Blob
-from keepsight.artifacts.storage import Format
+from keepsight.artifacts.storage import Format, read_json, write_json
 
 CARD = Format("keepsight-dataset", 3)  # version 2 has no `ocr`, and version 1 no `kind` and no `images` either
 CARD_FILE = "dataset.json"
 SPLITS = ("train", "val", "test")
+# Each class as the user's files spell it. It is apart from the card so that earlier releases still read that.
+OWN_IDS_FILE = "own_ids.json"
 _INDEX = "samples.json"
 
 Kind = Literal["single-label", "multi-label", "captions", "questions"]
@@ -57,6 +59,15 @@ class Sample:
     label: int  # what sampling goes by: the class, the rarest of several classes, or the topic
     source: str
     target: Any = None  # all labels, or a list of [question, answers, *OCR tokens]; a caption has no question
+
+
+def write_own_ids(folder: Path, own_ids: list[str]) -> None:
+    write_json(folder / OWN_IDS_FILE, own_ids)
+
+
+def read_own_ids(folder: Path) -> list[str]:
+    """Empty where they equal the class names, and for a dataset that a release up to 0.3.0 stored."""
+    return list(read_json(folder / OWN_IDS_FILE)) if (folder / OWN_IDS_FILE).is_file() else []
 
 
 def stored_names(data: Path) -> list[str]:

@@ -2,12 +2,14 @@
 
 import shutil
 import tempfile
+import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from keepsight.artifacts.layout import Layout
-from keepsight.artifacts.store import TEXT_KINDS, Card, Kind, stored_names
+from keepsight.artifacts.store import TEXT_KINDS, Card, Kind, archive_path, read_samples, stored_names
 from keepsight.commands.project import pinned
 from keepsight.data import ingest
 from keepsight.data.catalogue import Catalogue, Known
@@ -55,10 +57,23 @@ def add(layout: Layout, request: Request) -> str:
         else:
             listing, choices = _listing(request, known, layout.pipeline, scratch)
             listing = topics.assign(listing, request.topics, layout.pipeline / "topics")
+            if name in stored_names(layout.data) and not request.choices.resplit:
+                choices = replace(choices, sides=_sides(layout.data / name, choices.seed))
             findings = ingest.ingest(listing, choices, scratch / "new")
         _swap_in(layout, scratch / "new", layout.data / name, scratch / "old")
     findings.notes.extend(_differences(known, findings.card) if known else ())
     return _report(name, findings)
+
+
+def _sides(folder: Path, seed: int) -> dict[bytes, str]:
+    """The split of each image of a dataset that is being replaced, if we drew that split with this seed."""
+    sides = {}
+    with suppress(KeepsightError, OSError, zipfile.BadZipFile):  # a damaged dataset is a good reason to replace it
+        card = Card.load(folder)
+        for split in card.counts if card.origin.endswith(f"with seed {seed}") else ():
+            with zipfile.ZipFile(archive_path(folder, split)) as archive:
+                sides |= {ingest.fingerprint(archive.read(one.member)): split for one in read_samples(folder, split)}
+    return sides
 
 
 def _check_free(layout: Layout, name: str, overwrite: bool) -> None:

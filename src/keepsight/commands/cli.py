@@ -8,7 +8,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -84,7 +84,12 @@ def use(
     upstream: Annotated[str | None, Option(metavar="A,B", help="The datasets that measure zero-shot skill.")] = None,
     without: Annotated[str, Option(metavar="A,B", help="Upstream sets to leave out.")] = "",
     tasks: Annotated[int | None, Option(min=1, max=1000, help="Tasks to split the downstream set into.")] = None,
-    append: Annotated[list[str] | None, Option(metavar="NAME", help="A dataset to learn as one more task.")] = None,
+    append: Annotated[list[str] | None, Option(metavar="NAME", help="New classes, more photos, or both.")] = None,
+    correct: Annotated[Path | None, Option(metavar="CSV", help="A table of `image` and `new_label`.")] = None,
+    merge: Annotated[tuple[str, str] | None, Option(metavar="CLASS INTO", help="Join two classes.")] = None,
+    rename: Annotated[tuple[str, str] | None, Option(metavar="OLD NEW", help="Give a class a new name.")] = None,
+    remove: Annotated[list[str] | None, Option(metavar="CLASS", help="Forget a class and its images.")] = None,
+    undo: Annotated[bool, Option("--undo", help="Take back the last append or edit.")] = False,
     base: Annotated[int | None, Option(min=0, help="Classes in the first task; 0 for equal tasks.")] = None,
     shots: Annotated[int | None, Option(min=0, help="Training images a class; 0 for all.")] = None,
     test_shots: Annotated[int | None, Option(min=0, help="Scored images a class; 0 for all.")] = None,
@@ -186,6 +191,11 @@ def predict(
     model: Annotated[Path | None, Option(metavar="DIR", help="An export; by default this project's last run.")] = None,
     classes: Annotated[str | None, Option(metavar="A,B", help="Any names; by default the learned ones.")] = None,
     question: Annotated[str, Option(help="For a model that writes text; without it, it captions.")] = "",
+    top: Annotated[int | None, Option(metavar="K", min=1, help="Also the K likeliest classes.")] = None,
+    reject: Annotated[bool, Option("--reject", help="Give no label to an image of none of the classes.")] = False,
+    reject_rate: Annotated[
+        float | None, Option(metavar="SHARE", help="How many known images it may turn away; by default 0.05.")
+    ] = None,
     trust_code: Annotated[bool, Option("--trust-code", help="Let an export run its own Python.")] = False,
     as_json: Annotated[
         bool, Option("--json", help="Print a list with `path` and `label`, `labels` or `text`.")
@@ -204,25 +214,48 @@ def predict(
         if classes is None
         else [name.strip() for name in next(csv.reader([classes], skipinitialspace=True)) if name.strip()]
     )
-    answers = loaded.predict(images, names, question)
+    answers = loaded.predict(images, names, question, top=top, reject=reject if reject_rate is None else reject_rate)
+    if unread := sum("error" in one for one in answers):
+        print(f"warning: {unread} image(s) cannot be read. Their rows say why.", file=sys.stderr)
     if as_json:
         print(json.dumps(answers))
         return
     for one in answers:
-        print(
-            nfc(one["path"]),
-            ", ".join(one["labels"]) if "labels" in one else one.get("label", one.get("text")),
-            sep="\t",
-        )
+        print(nfc(one["path"]), *_cells(one), sep="\t")
+
+
+def _cells(answer: dict[str, Any]) -> list[str]:
+    if "error" in answer:
+        return [f"(error: {answer['error']})"]
+    if "label" not in answer:
+        return [", ".join(answer["labels"]) if "labels" in answer else answer["text"]]
+    likeliest = [f"{one['label']} {one['probability']:.2f}" for one in answer.get("top", ())]
+    return [answer["label"] or "(none of the classes)", *likeliest]
 
 
 @app.command()
-def export(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
+def validate(
+    folds: Annotated[int, Option(min=2, max=100, help="Into how many parts the images are split.")] = 5,
+    as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
+) -> None:
+    """Cross-validate the last run's method, which says more than one split when photos are few."""
+    from keepsight.commands import validate
+    from keepsight.commands.project.tools import find_project
+
+    found = validate.validate(find_project(), folds)
+    print(json.dumps(found) if as_json else validate.described(found))
+
+
+@app.command()
+def export(
+    folder: Annotated[Path, Argument(metavar="DIR")],
+    onnx: Annotated[bool, Option("--onnx", help="Add model.onnx and classes.txt, which need no torch.")] = False,
+) -> None:
     """Write the last run's model as a folder that loads without the project."""
     from keepsight.commands.export import export
     from keepsight.commands.project.tools import find_project
 
-    export(find_project(), folder)
+    export(find_project(), folder, onnx=onnx)
     print(f"Exported to {folder}. Its README.md is the model card. Use it with `keepsight predict --model`.")
 
 

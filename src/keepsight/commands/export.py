@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from keepsight import __version__
@@ -12,13 +13,17 @@ from keepsight.artifacts import bundle
 from keepsight.artifacts.bundle import Bundle
 from keepsight.artifacts.checkpoint import STATE_FILE, Checkpoint
 from keepsight.artifacts.details import Details
+from keepsight.artifacts.features import Features
 from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.shards import Shards
 from keepsight.artifacts.storage import digest, digest_of, require_whole, write_bytes, write_text
 from keepsight.commands.project import template
 from keepsight.errors import KeepsightError, brief
 from keepsight.inference import code
 from keepsight.pipeline import release
 from keepsight.report import markup, text
+
+ONNX_PROBES = 16  # scored images on which an ONNX graph is checked
 
 
 def project_model(layout: Layout) -> Bundle:
@@ -27,20 +32,39 @@ def project_model(layout: Layout) -> Bundle:
     return found
 
 
-def export(layout: Layout, target: Path, place: Callable[[Path, Path], object] = shutil.copyfile) -> None:
+def export(
+    layout: Layout, target: Path, place: Callable[[Path, Path], object] = shutil.copyfile, onnx: bool = False
+) -> None:
     """`place(original, copy)` puts each large file into the export."""
     with _draft(target) as draft:
         model = project_model(layout)
         for path in (model.checkpoint / STATE_FILE, *model.backbone.glob("*.safetensors")):
             require_whole(path)
-        for name, folder in ((bundle.BACKBONE, model.backbone), (bundle.CHECKPOINT, model.checkpoint)):
-            (draft / name).mkdir(parents=True)
-            for file in folder.iterdir():
+        draft.mkdir()
+        if onnx:
+            _write_onnx(layout, model, draft)
+        folders = {bundle.BACKBONE: model.backbone, bundle.CHECKPOINT: model.checkpoint, bundle.NOVELTY: model.novelty}
+        for name, folder in folders.items():
+            (draft / name).mkdir()
+            for file in folder.glob("*"):  # a run of an earlier release has no novelty/
                 place(file, draft / name / file.name)
         for file in (own := code.own_files(Checkpoint.load(model.checkpoint), model.code)):
             write_bytes(draft / bundle.CODE / file, (model.code / file).read_bytes())
         model.save_own_files(draft)
         write_text(draft / "README.md", model_card(layout, bool(own)))
+
+
+def _write_onnx(layout: Layout, model: Bundle, folder: Path) -> None:
+    stamp = Details.load(layout.results).stamp
+    if stamp.scenario != "class_incremental":
+        raise KeepsightError(f"{stamp.method} cannot be exported to ONNX, which serves one label an image.")
+    from keepsight.inference import onnx_graph  # imports torch
+    from keepsight.inference.model import Model
+
+    scored = Features.load(layout.zero_shot(dataset := next(iter(stamp.datasets))))
+    probes = Shards(layout.shards(dataset)).blobs(scored.split, scored.ids[:: -(-len(scored.ids) // ONNX_PROBES)])
+    in_float32 = replace(model, about=replace(model.about, precision="float32"))
+    onnx_graph.write(Model(in_float32, trust_code=True), stamp.method, probes, folder)
 
 
 def copy(exported: Path, target: Path) -> None:
@@ -102,7 +126,7 @@ def model_card(layout: Layout, has_own_code: bool) -> str:
             markup.indented((layout.results / "summary.txt").read_text(encoding="utf-8")),
             "These figures hold for the data below. Other images, and other class names, were not measured.\n",
             "## Learned, task by task\n",
-            *(f"{number}. {plain(', '.join(names))}" for number, names in enumerate(stamp.tasks, 1)),
+            *(f"{number}. {plain(', '.join(names)) or 'No new class.'}" for number, names in enumerate(stamp.tasks, 1)),
             "\n## Data and weights\n",
             *data,
             f"- Backbone: {plain(stamp.backbone)}; digest {stamp.weights[:12]}\n",

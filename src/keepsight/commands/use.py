@@ -7,7 +7,7 @@ from typing import Any
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.store import Card, stored_names
 from keepsight.backbones.names import DEFAULT, SMALL_CAPTIONER, resolve
-from keepsight.commands.project import params_file, pinned, presets
+from keepsight.commands.project import changing, params_file, pinned, presets
 from keepsight.commands.project.choice import Choice
 from keepsight.data.catalogue import Catalogue
 from keepsight.distributed.device import native_precision
@@ -25,7 +25,8 @@ def use(layout: Layout, choice: Choice) -> str:
     if not stored_names(layout.data):
         pinned.put_in_place(layout)
     written = dict(read_document(layout.params))
-    if lacking := [key for key in LATER_KEYS if key in choice.values and key not in written]:
+    needed = {*choice.values, *(["edits"] if any(choice.edit.values()) else [])}
+    if lacking := [key for key in LATER_KEYS if key in needed and key not in written]:
         raise KeepsightError(
             f"This project's params.yaml has no {brief(lacking)}, so its code may predate that. "
             "Run `keepsight refresh`, which brings the key and the code."
@@ -39,7 +40,7 @@ def use(layout: Layout, choice: Choice) -> str:
     if choice.preset:
         values |= presets.preset_values(layout, choice.preset)
     limits = [] if choice.preset else presets.starter_limits(layout, values)
-    _choose_datasets(values, choice, Catalogue(layout.pipeline), remarks)
+    _choose_datasets(layout, values, choice, Catalogue(layout.pipeline), remarks)
     if values.get("downstream") not in stored_names(release.starter_data(layout.root)):
         _lift(limits, values, choice, remarks)
     _follow_data(layout, values, choice, remarks)
@@ -58,39 +59,55 @@ def use(layout: Layout, choice: Choice) -> str:
 
     params = validate(values)
     missing = checks.missing_datasets(layout, params)
-    facts = checks.check_params(layout, params)
     with OwnCode(layout.root / "src").active():
+        is_open = choice.append and "appending" in written and "appending" not in choice.values
+        if is_open and params.appending == "apart" and changing.appends_as_update(layout, params):
+            params = params.model_copy(update={"appending": "update"})
+        facts = checks.check_params(layout, params)
         lifecycle.describe(layout.root, params.scenario, params.method, params.tuning, params.bindings, facts)
     if "backbone" in choice.values:
         from keepsight.backbones.fetch import check_name  # imports open_clip, which takes seconds
 
         check_name(resolve(params.backbone, catalogue))
-    params_file.update(layout.params, params.model_dump(exclude=set(LATER_KEYS) - set(written)))
+    edits = [edit.model_dump(mode="json", exclude_defaults=True) for edit in params.edits]
+    stored = params.model_dump() | {"edits": edits}
+    params_file.update(
+        layout.params, {key: one for key, one in stored.items() if key in written or key not in LATER_KEYS}
+    )
+    remarks += facts.notes
     remarks += [f"{name} is not in data/ yet: {advice}." for name, advice in missing.items()]
     if missing.keys() & set(params.upstream):
         remarks.append("To leave upstream sets out: `keepsight use --without A,B`.")
     return "\n".join([described(params), *remarks, *([] if missing else ["Run it with `keepsight run`."])])
 
 
-def _choose_datasets(values: dict[str, Any], choice: Choice, catalogue: Catalogue, remarks: list[str]) -> None:
+def _choose_datasets(
+    layout: Layout, values: dict[str, Any], choice: Choice, catalogue: Catalogue, remarks: list[str]
+) -> None:
     def names(spellings: Sequence[str]) -> list[str]:
         return [catalogue.canonical(spelling) for spelling in spellings]
 
-    if not all(isinstance(values.get(key), list) for key in ("appended", "upstream", "bindings")):
+    if not all(isinstance(values.get(key), list) for key in ("appended", "edits", "upstream", "bindings")):
         validate(values)
     current = values.get("tasks")
-    tasks = choice.tasks or (len(current) - len(values["appended"]) if isinstance(current, list) else current)
+    changes = len(values["appended"]) + len(values["edits"])
+    tasks = choice.tasks or (len(current) - changes if isinstance(current, list) else current)
     if choice.downstream and (name := catalogue.canonical(choice.downstream)) != values.get("downstream"):
         # These describe the classes of the dataset that is being replaced. Only a Bx-Cy preset keeps its base,
         # since it serves the same data under any name.
         base = values["base"] if choice.preset and values["scenario"] == "multi_label" else 0
         half = "half" if values["classes"] == "half" else None  # which also fits any dataset
-        values |= {"downstream": name, "appended": [], "classes": half, "base": base}
+        values |= {"downstream": name, "appended": [], "appending": "apart", "edits": [], "classes": half, "base": base}
         if isinstance(values["order"], list):
             values["order"] = "label"
+    if choice.undo:
+        validate(values)
+        remarks.append(changing.undo(values))
     values["appended"] = [*values["appended"], *names(choice.append)]
+    if edit := changing.edit_of(layout, choice, [values.get("downstream", ""), *values["appended"]]):
+        values["edits"] = [*values["edits"], edit]
     if isinstance(tasks, int):
-        values["tasks"] = chain(tasks + len(values["appended"]))
+        values["tasks"] = chain(tasks + len(values["appended"]) + len(values["edits"]))
 
     if choice.upstream is not None:
         values["upstream"] = names(choice.upstream)
@@ -170,5 +187,6 @@ def described(params: Params) -> str:
         f"Backbone:   {params.backbone}, {size}, {params.precision}\n"
         f"Downstream: {' + '.join(params.learned)} in {len(params.tasks)} task(s), "
         f"{count(params.shots)} training and {count(params.test_shots)} {params.scored_on} images a class\n"
-        f"Upstream:   {brief(params.upstream) or 'none, so there will be no SCR'}"
+        + "".join(f"Edit:       {edit.described()}, after {edit.after}\n" for edit in params.edits)
+        + f"Upstream:   {brief(params.upstream) or 'none, so there will be no SCR'}"
     )

@@ -31,6 +31,7 @@ class Choices:
     seed: int = 0
     known_names: Mapping[str, str] = field(default_factory=dict)  # by label, if the source has no names
     known_templates: Sequence[str] = ()  # if the source has none
+    sides: Mapping[bytes, str] = field(default_factory=dict)  # the splits that an earlier copy gave, by `fingerprint`
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ def ingest(listing: Listing, choices: Choices, out: Path) -> Findings:
     classifies = listing.kind not in store.TEXT_KINDS
     templates = _templates(listing, choices) if classifies else []
     notes = list(listing.notes)
+    if len(names) == 1:
+        notes.append(f"There is one class, {names[0]}, so it serves only for `keepsight use --append`.")
     if all(name.isdecimal() for name in names) and classifies:
         notes.append("The class names are numbers. Unless the images show numbers, give real names with --names.")
     if not choices.resplit and len({entry.split is None for entry in listing.entries}) > 1:
@@ -70,6 +73,10 @@ def ingest(listing: Listing, choices: Choices, out: Path) -> Findings:
     for split, per_class in counts.items():
         if absent := [name for name, count in zip(names, per_class, strict=True) if not count]:
             notes.append(f"No {split} image of: {brief(absent, 10)}.")
+    if "test" not in splits and listing.kind != "single-label":
+        raise KeepsightError("No class has two different images, so none is left for testing.")
+    if "test" not in splits:
+        notes.append("No class has two different images, so none is left for testing. It can only be appended.")
     if "train" not in splits and classifies:
         notes.append("There are no training images, so it serves upstream only. --resplit would make some.")
 
@@ -80,6 +87,8 @@ def ingest(listing: Listing, choices: Choices, out: Path) -> Findings:
     has_ocr = any(image.entry.ocr for image in images)
     card = store.Card(names, templates, counts, f"{listing.layout}, {how}", listing.kind, sizes, has_ocr)
     card.save(out)
+    if labels != names and listing.kind == "single-label":
+        store.write_own_ids(out, labels)
     return Findings(card, notes)
 
 
@@ -108,7 +117,7 @@ def _labels(listing: Listing) -> list[str]:
     counts = Counter(label for entry in listing.entries for label in _spelt(entry))
     for label in sorted(counts, key=lambda label: (-counts[label], label)):
         spellings.setdefault(label.casefold(), label)
-    if len(spellings) < 2:
+    if len(spellings) < (1 if listing.kind == "single-label" else 2):  # one class can be appended
         groups = "topics" if listing.kind in store.TEXT_KINDS else "classes"
         raise KeepsightError(f"A dataset needs at least two {groups}, and this one has {brief(counts) or 'none'}.")
     if listing.order:
@@ -178,7 +187,7 @@ def _splits(images: list[_Image], choices: Choices) -> tuple[dict[str, list[_Ima
     """The images by split, and how that split came about."""
     given = {image.entry.split for image in images}
     if choices.resplit or not given & {"val", "test"}:
-        images = _seeded_split(images, choices.seed)
+        images = _seeded_split(images, choices.seed, choices.sides)
         how = f"split {1 - HELD_OUT_SHARE:.0%} / {HELD_OUT_SHARE:.0%} within each class with seed {choices.seed}"
     elif "test" not in given:
         images = [_moved(image, "test") if image.entry.split == "val" else image for image in images]
@@ -186,15 +195,19 @@ def _splits(images: list[_Image], choices: Choices) -> tuple[dict[str, list[_Ima
     else:
         how = "its own split"
     splits = {split: [image for image in images if image.entry.split == split] for split in store.SPLITS}
-    if not splits["test"]:
-        raise KeepsightError("No class has two different images, so none is left for testing.")
     return {split: members for split, members in splits.items() if members}, how
 
 
-def _seeded_split(images: list[_Image], seed: int) -> list[_Image]:
-    """Copies of one picture stay on one side."""
-    distinct = {image.pixels: image.label for image in images}
-    in_test = dict(zip(distinct, held_out(np.array(list(distinct.values())), seed), strict=True))
+def fingerprint(content: bytes) -> bytes:
+    return hashlib.blake2b(content, digest_size=16).digest()
+
+
+def _seeded_split(images: list[_Image], seed: int, sides: Mapping[bytes, str]) -> list[_Image]:
+    """Copies of one picture stay on one side, and a picture that has a side already keeps it."""
+    earlier = {image.pixels: sides.get(fingerprint(image.entry.blob.read())) for image in images if sides}
+    distinct = {image.pixels: image.label for image in images if not earlier.get(image.pixels)}
+    in_test = dict(zip(distinct, held_out(np.array(list(distinct.values()), dtype=int), seed), strict=True))
+    in_test |= {pixels: side == "test" for pixels, side in earlier.items() if side}
     return [_moved(image, "test" if in_test[image.pixels] else "train") for image in images]
 
 

@@ -1,5 +1,6 @@
 """Seeded, stratified choices of images. A smaller choice is always part of a larger one."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,6 +12,7 @@ from keepsight.metrics.arrays import Array
 HELD_OUT_SHARE = 0.2
 
 ScoredOn = Literal["test", "validation"]
+Skipped = Mapping[str, Sequence[int]] | None  # ids by split
 
 
 @dataclass(frozen=True)
@@ -38,20 +40,27 @@ def held_out(labels: Array, seed: int) -> Array:
     return np.asarray(ranks(labels, seed) >= sizes - held)
 
 
-def training_images(shards: Shards, shots: int | None, scored_on: ScoredOn, seed: int) -> Selection:
+def training_images(
+    shards: Shards, shots: int | None, scored_on: ScoredOn, seed: int, skipped: Skipped = None
+) -> Selection:
     """Up to `shots` images a class, without those that serve for validation."""
     labels = shards.labels("train")
     ids = np.arange(len(labels))
     if scored_on == "validation" and "val" not in shards.card.counts:
         ids = ids[~held_out(labels, seed)]
-    return Selection("train", ids if shots is None else ids[ranks(labels, seed)[ids] < shots])
+    ids = np.setdiff1d(ids, (skipped or {}).get("train", []))
+    order = ranks(labels, seed)[ids] if not skipped else ranks(labels[ids], seed)
+    return Selection("train", ids if shots is None else ids[order < shots])
 
 
-def scored_images(shards: Shards, shots: int | None, budget: int | None, scored_on: ScoredOn, seed: int) -> Selection:
+def scored_images(
+    shards: Shards, shots: int | None, budget: int | None, scored_on: ScoredOn, seed: int, skipped: Skipped = None
+) -> Selection:
     """Up to `shots` images a class, and of those up to `budget` in all, with classes in proportion."""
     split = "test" if scored_on == "test" else "val" if "val" in shards.card.counts else "train"
     labels = shards.labels(split)
     ids = np.flatnonzero(held_out(labels, seed)) if split == "train" else np.arange(len(labels))
+    ids = np.setdiff1d(ids, (skipped or {}).get(split, []))
     if shots is not None:
         ids = ids[ranks(labels[ids], seed) < shots]
     if budget is not None:

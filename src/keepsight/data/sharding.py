@@ -74,6 +74,8 @@ def write_shards(source: Path, out: Path) -> None:
             for job in split_jobs
         ]
     write_arrays(out / INDEX_FILE, index)
+    if own_ids := store.read_own_ids(source):
+        store.write_own_ids(out, own_ids)
     about, version = card.stored()
     MANIFEST.write(out / MANIFEST_FILE, {"card": about, "shards": shards}, version)
 

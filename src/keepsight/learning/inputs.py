@@ -59,6 +59,9 @@ class Classes:
     def __getitem__(self, part: slice) -> "Classes":
         return Classes(self.names[part], self.prompts[part], self.frozen[part], self.ids[part])
 
+    def at(self, places: Sequence[int]) -> "Classes":
+        return Classes.join([self[place : place + 1] for place in places])
+
     def worded(self, template: str | None) -> "Classes":
         """The same classes under one template, or under their own prompts if it is None."""
         return self if template is None else replace(self, prompts=fill([template], self.names))
@@ -80,7 +83,7 @@ class Task:
     images: Images
     labels: Tensor  # [N]; with several labels an image, 0 or 1 for each new class, [N, new]
     seen: Classes
-    first: int  # the label of the first new class
+    first: int  # the label of the first new class; 0 in a task that revisits, whose images may be of any class
     views: Tensor  # [M, views, D]: frozen features of the changed copies that the method asked for
     view_rows: Tensor  # [N]: each image's row in `views`, or -1
 
@@ -100,6 +103,7 @@ class Query:
     images: Images
     classes: Callable[[], Classes]
     question: str
+    top: int | None = None
 
 
 class PixelExamples:

@@ -1,7 +1,7 @@
 """A method's life: described, loaded from a checkpoint, taught one task, and saved as the next."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,9 @@ from accelerate.utils import set_seed
 from safetensors import SafetensorError
 
 from keepsight.artifacts.checkpoint import STATE_FILE, Checkpoint
-from keepsight.artifacts.facts import Facts
+from keepsight.artifacts.facts import Change, Facts
 from keepsight.artifacts.layout import Layout
-from keepsight.artifacts.plan_files import Plan
+from keepsight.artifacts.plan_files import Part, Plan
 from keepsight.artifacts.storage import damaged, digest, write_bytes
 from keepsight.artifacts.views import ViewRequest
 from keepsight.backbones.backbone import Backbone
@@ -23,6 +23,13 @@ from keepsight.errors import KeepsightError, brief
 from keepsight.learning import configuration
 from keepsight.learning.method import Learner, Lesson, Method
 from keepsight.learning.trainer import Trainer
+
+_WORDS: dict[Change, str] = {
+    "add": "learn new classes",
+    "single": "learn one appended class by itself",
+    "revisit": "learn more images of a class that it knows",
+    "edit": "correct labels, or merge, rename or remove classes",
+}
 
 
 def describe(
@@ -38,8 +45,9 @@ def describe(
     method = configuration.build(config)
     if method.needs_text and not facts.has_text:
         raise KeepsightError(f"{name} needs a text tower, and this backbone has none. Change one of the two.")
-    if lacking := [change for change in facts.changes if change not in method.supports]:
-        raise KeepsightError(f"{name} cannot {' or '.join(lacking)} classes, as this run needs. Choose another method.")
+    if lacking := [change for change in facts.changes if not can(method, change)]:
+        others = able(project / "gin", scenario, facts.changes, facts.has_text)
+        raise KeepsightError(f"{name} cannot {_WORDS[lacking[0]]}, as this run needs. These can: {brief(others)}.")
     with contextlib.chdir(project):  # as in a stage
         if strays := [file for file in method.files() if not (file.is_file() and _is_tracked(file))]:
             raise KeepsightError(f"{name} reads {brief(strays)}. That must be a file under gin/, so that DVC sees it.")
@@ -52,6 +60,19 @@ def describe(
     return Checkpoint(name, config, files, list(method.caveats)), replace(method.views(), template=template)
 
 
+def can(method: Learner[Any], change: Change) -> bool:
+    """A single new class is learned against all known ones, as in a revisit."""
+    return bool({change, "edit", "revisit" if change == "single" else change} & {*method.supports})
+
+
+def able(root: Path, scenario: str, changes: Sequence[Change], has_text: bool) -> Iterator[str]:
+    for name in configuration.method_files(root, scenario):
+        with contextlib.suppress(KeepsightError):  # a broken method is not this error's business
+            method = configuration.build(configuration.resolve(root, name, scenario=scenario))
+            if all(can(method, change) for change in changes) and (has_text or not method.needs_text):
+                yield name
+
+
 def _is_tracked(file: Path) -> bool:
     return file.parts[0] == "gin" and ".." not in file.parts
 
@@ -59,9 +80,7 @@ def _is_tracked(file: Path) -> bool:
 def load_method(folder: Path, backbone: Backbone, to_learn: bool = False) -> Learner[Any]:
     """The method in a checkpoint. It may change `backbone`, which is then its own."""
     checkpoint = Checkpoint.load(folder)
-    method = configuration.build(checkpoint.config)
-    method.attach(backbone)
-    method.learned.to(backbone.device).requires_grad_(False).eval()
+    method = untaught(checkpoint, backbone)
     if checkpoint.classes and not (to_learn and method.starts_over):
         try:
             state = safetensors.torch.load_file(folder / STATE_FILE)
@@ -70,6 +89,44 @@ def load_method(folder: Path, backbone: Backbone, to_learn: bool = False) -> Lea
         method.known = tuple(checkpoint.classes)
         method.restore(state)
     return method
+
+
+def untaught(checkpoint: Checkpoint, backbone: Backbone) -> Learner[Any]:
+    method = configuration.build(checkpoint.config)
+    method.attach(backbone)
+    method.learned.to(backbone.device).requires_grad_(False).eval()
+    return method
+
+
+def _seed_task(seed: int, number: int) -> None:
+    set_seed(int(np.random.SeedSequence([seed, number]).generate_state(1)[0]))
+
+
+def needs_replay(layout: Layout, plan: Plan) -> bool:
+    """Whether the plan's last task is one that the method can make only by learning all tasks again."""
+    if (change := plan.tasks[-1].change(plan.tasks[:-1])) not in ("edit", "revisit"):
+        return False
+    method = configuration.build(Checkpoint.load(layout.checkpoint(len(plan.tasks) - 1)).config)
+    return change == "edit" or "revisit" not in method.supports
+
+
+def replay(
+    layout: Layout, backbone: Callable[[], Backbone], plan: Plan, seed: int, task: Callable[[Plan, Learner[Any]], Any]
+) -> None:
+    """Teach a new method every task as it now stands, each under its own random stream, and save the last checkpoint.
+
+    The result is that of a run which had these classes and labels from the start.
+    """
+    before, method = Checkpoint.load(layout.checkpoint(len(plan.tasks) - 1)), None
+    for position in (position for position, part in enumerate(plan.tasks) if part.labels):
+        _seed_task(seed, position + 1)
+        earlier, method = method, untaught(before, backbone())
+        if earlier:
+            method.known = earlier.known
+            method.restore(earlier.state())
+        trainer = _teach(method, task(replace(plan, replayed=position), method), plan.tasks[: position + 1])
+    assert method
+    _save(method, trainer, layout, plan)
 
 
 def start_task(layout: Layout, backbone: Backbone, plan: Plan, seed: int) -> Learner[Any]:
@@ -82,18 +139,26 @@ def start_task(layout: Layout, backbone: Backbone, plan: Plan, seed: int) -> Lea
         raise KeepsightError(
             f"The checkpoint of task {number - 1} has learned other classes than the plan says. Run `keepsight run`."
         )
-    set_seed(int(np.random.SeedSequence([seed, number]).generate_state(1)[0]))
+    _seed_task(seed, number)
     return load_method(layout.checkpoint(number - 1), backbone, to_learn=True)
 
 
 def learn_task(method: Learner[Lesson], task: Lesson, layout: Layout, plan: Plan) -> None:
     """Teach `method` the plan's last task, and save that task's checkpoint."""
-    number = len(plan.tasks)
-    title, before, out = f"task {number}", Checkpoint.load(layout.checkpoint(number - 1)), layout.checkpoint(number)
-    trainer = Trainer(title, method.learned)
+    _save(method, _teach(method, task, plan.tasks), layout, plan)
+
+
+def _teach(method: Learner[Lesson], task: Lesson, parts: Sequence[Part]) -> Trainer:
+    trainer = Trainer(f"task {len(parts)}", method.learned)
     with torch.no_grad():  # `Trainer.fit` turns gradients on
         method.learn(task, trainer)
-    method.known = tuple(name for part in plan.tasks for name in part.names)
+    method.known = tuple(name for part in parts for name in part.names)
+    return trainer
+
+
+def _save(method: Learner[Any], trainer: Trainer, layout: Layout, plan: Plan) -> None:
+    number = len(plan.tasks)
+    title, before, out = trainer.title, Checkpoint.load(layout.checkpoint(number - 1)), layout.checkpoint(number)
     state = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in method.state().items()}
     if not all(tensor.isfinite().all() for tensor in state.values()):
         raise KeepsightError(f"The weights are no longer finite after {title}. Lower the learning rate.")

@@ -14,8 +14,9 @@ from torch.nn.functional import normalize
 from keepsight.artifacts.facts import Change
 from keepsight.artifacts.views import ViewRequest
 from keepsight.backbones.backbone import Backbone
+from keepsight.errors import KeepsightError
 from keepsight.learning.inputs import Classes, Images, Task
-from keepsight.learning.scorer import CosineScorer
+from keepsight.learning.scorer import CosineScorer, FeatureScorer
 from keepsight.learning.trainer import Trainer
 
 
@@ -45,7 +46,9 @@ class Learner(ABC, Generic[Lesson]):
     starts_over: ClassVar[bool] = False  # True gives it all tasks so far as one, and no earlier state
     # An earlier version of the method, by name. It runs instead when a binding names a setting that only it has.
     predecessor: ClassVar[str | None] = None
-    supports: ClassVar[Set[Change]] = frozenset({"add"})  # a plan that needs another change is refused at once
+    # A plan that needs another change is refused at once. "edit" says that the method may simply be taught all tasks
+    # again, which suits one that takes no gradient step and leaves the text tower alone. It can then make any change.
+    supports: ClassVar[Set[Change]] = frozenset({"add"})
 
     def check(self, classes: Sequence[str]) -> None:
         """Before any long work: raise ValueError for settings that do not fit each other, or the classes to come."""
@@ -93,7 +96,7 @@ class Method(Learner[Task]):
         """-> [N, C], higher for a likelier class. By default, cosines through the towers as they now are."""
         return cosines(self.backbone.encode_images(images.blobs), self.backbone.encode_classes(classes.prompts))
 
-    def softmax_factor(self) -> float | None:
+    def softmax_factor(self, classes: Classes) -> float | None:
         """The factor under which a softmax of `score` gives probabilities. None if there is no such factor."""
         return self.backbone.info.logit_scale if type(self).score is Method.score else None
 
@@ -108,6 +111,10 @@ class Method(Learner[Task]):
         if type(self).score is not Method.score:
             return None
         return CosineScorer(self.backbone, self.learned, self.backbone.encode_classes(classes.prompts))
+
+    def feature_scorer(self, classes: Classes) -> nn.Module:
+        """The `scorer` of a method whose `score` reads only frozen features."""
+        return FeatureScorer(self.backbone, self.learned, lambda images: self.score(images, classes))
 
     def has_fixed_towers(self) -> bool:
         """True promises that `score` never changes or switches the towers. An image is then encoded only once."""
@@ -139,6 +146,12 @@ class MultiLabelMethod(Method):
 
     def temperature(self) -> float:
         return 1.0
+
+
+def required_factor(method: Method, classes: Classes) -> float:
+    if (factor := method.softmax_factor(classes)) is None:
+        raise KeepsightError(f"{type(method).__name__} gives no probabilities. Define its `softmax_factor`.")
+    return factor
 
 
 def cosines(images: Tensor, texts: Tensor) -> Tensor:

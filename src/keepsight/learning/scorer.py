@@ -1,25 +1,41 @@
 """A trained method as one module from pixels to scores, which is what another runtime needs."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from keepsight.backbones import blocks
 from keepsight.backbones.backbone import Backbone
+from keepsight.learning.inputs import Images
 
 
-class CosineScorer(nn.Module):
-    """uint8 [B, 3, H, W] -> the cosines [B, C] of the image tower's features with one direction for each class."""
+class FeatureScorer(nn.Module):
+    """uint8 [B, 3, H, W] -> `head` of the image tower's features, as the tower now is."""
 
-    directions: Tensor
-
-    def __init__(self, backbone: Backbone, learned: nn.Module, directions: Tensor) -> None:
-        """`learned` holds whatever the method has hooked into the tower."""
+    def __init__(self, backbone: Backbone, learned: nn.Module, head: Callable[[Images], Tensor]) -> None:
+        """`learned` holds whatever the method has hooked into the tower. `head` reads only features, never files."""
         super().__init__()
         self.tower, self.learned = backbone.vision.module, learned
-        self._backbone = backbone
-        self.register_buffer("directions", normalize(directions, dim=1))
+        self._backbone, self._head = backbone, head
 
     def forward(self, pixels: Tensor) -> Tensor:
-        with self._backbone.autocast():
-            features = self.tower(self._backbone.normalised(pixels))
-        return torch.matmul(normalize(features.float(), dim=1), self.directions.T)
+        with self._backbone.autocast(), blocks.tapped(self.tower) as means:
+            features = self.tower(self._backbone.normalised(pixels)).float()
+        inner = torch.stack(means, dim=1).half().float() if means else features[:, :0, None]  # as they are stored
+        return self._head(_Batch((), features, lambda _: inner.cpu()))
+
+
+class CosineScorer(FeatureScorer):
+    """The cosines [B, C] of the features with one direction for each class."""
+
+    def __init__(self, backbone: Backbone, learned: nn.Module, directions: Tensor) -> None:
+        unit = normalize(directions, dim=1)
+        super().__init__(backbone, learned, lambda images: normalize(images.frozen, dim=1) @ unit.T)
+
+
+@dataclass(frozen=True)
+class _Batch(Images):
+    """It has no files. So its length is 0, and nothing splits it by a size that an exported graph leaves open."""

@@ -3,7 +3,10 @@
 The sums that it keeps are exact, so after any split into tasks it equals the fit to all data at once.
 """
 
+from collections.abc import Set
 from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
 
 import gin
 import torch
@@ -11,15 +14,20 @@ from pydantic import PositiveFloat
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from keepsight.artifacts.facts import Change
 from keepsight.backbones.backbone import Backbone
 from keepsight.learning.inputs import Images, Task
 from keepsight.learning.trainer import Trainer
 from keepsight.methods.parts.heads import FrozenHeadMethod
 
+MEANS_LEAD = 8.0  # over the next class, on average
+
 
 @gin.configurable
 @dataclass(kw_only=True, eq=False)
 class Gda(FrozenHeadMethod):
+    supports: ClassVar[Set[Change]] = frozenset({"add", "edit"})
+
     shrinkage: PositiveFloat  # times the mean variance, added to the covariance's diagonal
 
     def attach(self, backbone: Backbone) -> None:
@@ -34,13 +42,26 @@ class Gda(FrozenHeadMethod):
         centred = torch.cat([members - members.mean(0) for members in classes])
         self.means = torch.cat([self.means, torch.stack([members.mean(0) for members in classes])])
         self.scatter = self.scatter + centred.T @ centred
+        vars(self).pop("linear", None)
 
     def head_scores(self, images: Images) -> Tensor:
         """Log-likelihoods up to scale and shift, with all classes equally likely."""
+        weights, offsets = self.linear
+        return (_unit(images) @ weights - offsets).float()
+
+    @cached_property
+    def linear(self) -> tuple[Tensor, Tensor]:
+        """The weights [D, C] and offsets [C]."""
         identity = torch.eye(len(self.scatter), dtype=torch.float64)
         spread = self.scatter.diagonal().mean().clamp(min=1e-12)  # 0 with one image a class
         weights: Tensor = torch.linalg.solve(self.scatter / spread + self.shrinkage * identity, self.means.T)
-        return (_unit(images) @ weights - (self.means.T * weights).sum(0) / 2).float()
+        return weights, (self.means.T * weights).sum(0) / 2
+
+    def head_factor(self) -> float:
+        """The true likelihoods are far too sure with few images. So a class's mean gets a fixed lead in logits."""
+        scores = self.means @ self.linear[0] - self.linear[1]
+        top = scores.topk(min(2, len(scores))).values
+        return MEANS_LEAD / max(float((top[:, 0] - top[:, -1]).mean()), 1e-12)
 
     def state(self) -> dict[str, Tensor]:
         return {"means": self.means, "scatter": self.scatter}

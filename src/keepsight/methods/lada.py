@@ -1,5 +1,6 @@
 """LADA (Luo et al., ICML 2025): memory vectors for each class, beside tuned texts. See docs/methods/lada.md."""
 
+from collections.abc import Set
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import ClassVar
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize, one_hot
 from torch.utils.data import TensorDataset
 
+from keepsight.artifacts.facts import Change
 from keepsight.artifacts.views import ViewRequest
 from keepsight.backbones.backbone import Backbone
 from keepsight.learning.inputs import Classes, Images, Task
@@ -41,7 +43,7 @@ class TextAdapter(nn.Module):
 
 def memory_scores(x: Tensor, vectors: Tensor, labels: Tensor, classes: int) -> Tensor:
     """m_c, the sum of exp(-(1 - x·w)) over a class's vectors w: unit [B, D], [M, D], [M] -> [B, C]."""
-    return x.new_zeros(len(x), classes).index_add(1, labels, (x @ vectors.T - 1).exp())
+    return x.new_zeros(x.shape[0], classes).index_add(1, labels, (x @ vectors.T - 1).exp())
 
 
 def centres(x: Tensor, count: int) -> Tensor:
@@ -64,6 +66,7 @@ def spherical_mixture(x: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
 @gin.configurable
 @dataclass(kw_only=True, eq=False)
 class Lada(FrozenHeadMethod):
+    supports: ClassVar[Set[Change]] = frozenset({"add", "single"})
     needs_text: ClassVar[bool] = True
 
     # gin/lada.gin says what each means.
@@ -151,7 +154,7 @@ class Lada(FrozenHeadMethod):
         with_memory = by_name(self.head_scores(images), labels, unseen=frozen)  # m > 0, so a learned name stays on top
         return torch.where(is_learned(labels).to(frozen.device)[by_text.argmax(1), None], with_memory, by_text)
 
-    def softmax_factor(self) -> float | None:
+    def softmax_factor(self, classes: Classes) -> float | None:
         return 1.0
 
 

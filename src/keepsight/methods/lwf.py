@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import gin
-import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn.functional import kl_div
@@ -26,14 +25,14 @@ class Lwf(WeightTuning):
     temperature: PositiveFloat
 
     def learn(self, task: Task, trainer: Trainer) -> None:
-        if not task.first:
+        if not (known := len(self.known)):
             return super().learn(task, trainer)
         # The teacher is the model as it is now. Its answers are taken once, so no copy of it has to run.
-        teacher = self.backbone.info.logit_scale * self.score(task.images, task.seen[: task.first])
+        teacher = self.backbone.info.logit_scale * self.score(task.images, task.seen[:known])
 
         def loss(pixels: Tensor, labels: Tensor, targets: Tensor) -> Tensor:
             images, texts = self.encode(pixels, task.seen)
-            old, new = torch.tensor_split(texts, [task.first])
+            old, new = texts[:known], texts[task.first :]
             kept = distillation_loss(self.logits(images, old), targets, self.temperature)
             return self.classification_loss(images, new, labels) + self.strength * kept
 

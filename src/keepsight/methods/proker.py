@@ -1,8 +1,9 @@
 """ProKeR (Bendou et al., CVPR 2025): a kernel fit to what zero-shot gets wrong. See docs/methods/proker.md."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import gin
@@ -11,12 +12,13 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
+from keepsight.artifacts.facts import Change
 from keepsight.artifacts.views import ViewRequest
 from keepsight.backbones.backbone import Backbone
 from keepsight.learning.inputs import Classes, Images, Task
 from keepsight.learning.trainer import Trainer
 from keepsight.methods.parts.heads import FrozenHeadMethod, by_name, in_parts
-from keepsight.methods.parts.ridge import gaussian_kernel, require_room, solve
+from keepsight.methods.parts.ridge import gaussian_kernel, require_room, solve, usual_scale
 
 AUTHORS_VIEWS = 10
 
@@ -24,6 +26,7 @@ AUTHORS_VIEWS = 10
 @gin.configurable
 @dataclass(kw_only=True, eq=False)
 class Proker(FrozenHeadMethod):
+    supports: ClassVar[Set[Change]] = frozenset({"add", "revisit", "edit"})
     needs_text: ClassVar[bool] = True
 
     # gin/proker.gin says what each means.
@@ -42,6 +45,7 @@ class Proker(FrozenHeadMethod):
         self.rows, self.labels = torch.empty(0, backbone.info.embed_dim), torch.empty(0, dtype=torch.long)
         self.solved = torch.empty(0, 0, dtype=torch.float64)  # (K/λ + I)⁻¹ [X, Y]: [N, D + C]
 
+    @cached_property
     def beta_and_lambda(self) -> tuple[float, float]:
         """For the number of images a class that is nearest to ours, as a ratio."""
         shots = len(self.labels) / max(self.view_count, 1) / (int(self.labels.max()) + 1)
@@ -49,15 +53,16 @@ class Proker(FrozenHeadMethod):
 
     def kernel(self, x: Tensor) -> Tensor:
         """exp(-β (1 - x·x')), which for unit rows is exp(-β/2 ‖x - x'‖²). [B, D] -> [B, N]."""
-        return gaussian_kernel(x, self.rows, self.beta_and_lambda()[0] / 2)
+        return gaussian_kernel(x, self.rows, self.beta_and_lambda[0] / 2)
 
     def learn(self, task: Task, trainer: Trainer) -> None:
         views = (task.views[task.view_rows] if self.view_count else task.images.frozen[:, None]).cpu()
         require_room(len(self.rows) + views.shape[:2].numel(), "Lower `shots`, or bind 'view_count = 0'.")
         self.rows = torch.cat([self.rows, normalize(views.flatten(0, 1), dim=1)])
         self.labels = torch.cat([self.labels, task.labels.repeat_interleave(views.shape[1])])
+        vars(self).pop("beta_and_lambda", None)
         # s(X) = X Tᵀ is linear in the texts, so solving for X serves any names that are asked about later.
-        ridge, sides = self.beta_and_lambda()[1], torch.cat([self.rows, one_hot(self.labels, len(task.seen))], dim=1)
+        ridge, sides = self.beta_and_lambda[1], torch.cat([self.rows, one_hot(self.labels, len(task.seen))], dim=1)
         copies = 1 if self.view_count else AUTHORS_VIEWS  # so that one λ means the same with and without views
         self.solved = ridge * solve(self.kernel(self.rows), ridge / copies, sides)
 
@@ -78,6 +83,12 @@ class Proker(FrozenHeadMethod):
         """-> the fits to X, [B, D], and to Y, [B, C]."""
         fits = [self.kernel(normalize(part.frozen.cpu(), dim=1)) @ self.solved for part in in_parts(images)]
         return torch.cat(fits).float().tensor_split([self.rows.shape[1]], dim=1)
+
+    def softmax_factor(self, classes: Classes) -> float | None:
+        """The fit is λ times as large as a regression onto one-hot labels."""
+        if any(self.labels_of(classes.names)):
+            return usual_scale(len(classes)) / self.beta_and_lambda[1]
+        return self.backbone.info.logit_scale
 
     def state(self) -> dict[str, Tensor]:
         return {"rows": self.rows, "labels": self.labels, "solved": self.solved}

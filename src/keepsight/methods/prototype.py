@@ -1,16 +1,18 @@
 """The nearest class mean, on frozen features."""
 
+from collections.abc import Set
 from dataclasses import dataclass
+from typing import ClassVar
 
 import gin
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import normalize
 
+from keepsight.artifacts.facts import Change
 from keepsight.backbones.backbone import Backbone
-from keepsight.learning.inputs import Classes, Images, Task
+from keepsight.learning.inputs import Images, Task
 from keepsight.learning.method import cosines
-from keepsight.learning.scorer import CosineScorer
 from keepsight.learning.trainer import Trainer
 from keepsight.methods.parts.heads import FrozenHeadMethod
 
@@ -18,6 +20,8 @@ from keepsight.methods.parts.heads import FrozenHeadMethod
 @gin.configurable
 @dataclass(kw_only=True, eq=False)
 class Prototype(FrozenHeadMethod):
+    supports: ClassVar[Set[Change]] = frozenset({"add", "edit"})
+
     def attach(self, backbone: Backbone) -> None:
         super().attach(backbone)
         self.learned.register_buffer("means", torch.empty(0, backbone.info.embed_dim))
@@ -29,5 +33,5 @@ class Prototype(FrozenHeadMethod):
     def head_scores(self, images: Images) -> Tensor:
         return cosines(images.frozen, self.learned.means)
 
-    def scorer(self, classes: Classes) -> nn.Module | None:
-        return CosineScorer(self.backbone, self.learned, self.learned.means) if classes.names == self.known else None
+    def head_factor(self) -> float:
+        return self.backbone.info.logit_scale

@@ -1,5 +1,6 @@
 """RAIL (Xu et al., NeurIPS 2024): ridge regression on frozen features, behind a gate. See docs/methods/rail.md."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
@@ -9,17 +10,19 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
+from keepsight.artifacts.facts import Change
 from keepsight.backbones.backbone import Backbone
 from keepsight.learning.inputs import Classes, Images, Task
 from keepsight.learning.method import cosines
 from keepsight.learning.trainer import Trainer
 from keepsight.methods.parts.heads import FrozenHeadMethod, by_name, in_parts, is_learned
-from keepsight.methods.parts.ridge import RandomRidge, gaussian_kernel, require_room, solve
+from keepsight.methods.parts.ridge import RandomRidge, gaussian_kernel, require_room, solve, usual_scale
 
 
 @gin.configurable
 @dataclass(kw_only=True, eq=False)
 class Rail(FrozenHeadMethod):
+    supports: ClassVar[Set[Change]] = frozenset({"add", "revisit", "edit"})
     needs_text: ClassVar[bool] = True
 
     # gin/rail.gin says what each means.
@@ -52,7 +55,7 @@ class Rail(FrozenHeadMethod):
         """f(x), the regression onto one-hot labels."""
         parts = [normalize(part.frozen.cpu(), dim=1) for part in in_parts(images)]
         if self.form == "primal":
-            return self.primal.scores(torch.cat(parts))
+            return torch.cat([self.primal.scores(x) for x in parts])
         return torch.cat([gaussian_kernel(x, self.rows, self.gamma) @ self.alpha for x in parts]).float()
 
     def score(self, images: Images, classes: Classes) -> Tensor:
@@ -63,6 +66,9 @@ class Rail(FrozenHeadMethod):
         zero_shot = (self.backbone.info.logit_scale * by_text).softmax(1)
         fused = zero_shot.lerp(by_name(self.head_scores(images), labels, unseen=0.0), self.fusion)
         return torch.where(is_learned(labels)[by_text.argmax(1), None], fused, zero_shot)
+
+    def softmax_factor(self, classes: Classes) -> float | None:
+        return usual_scale(len(classes)) if any(self.labels_of(classes.names)) else self.backbone.info.logit_scale
 
     def state(self) -> dict[str, Tensor]:
         return {"rows": self.rows, "labels": self.labels, "alpha": self.alpha, **self.primal.state()}

@@ -1,7 +1,8 @@
 """RanPAC (McDonnell et al., NeurIPS 2023): ridge regression on a wide random projection. See docs/methods/ranpac.md."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
+from typing import ClassVar
 
 import gin
 import torch
@@ -9,13 +10,15 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 
+from keepsight.artifacts.facts import Change
 from keepsight.backbones.backbone import Backbone
 from keepsight.learning.augmentation import augmented
-from keepsight.learning.inputs import Images, PixelExamples, Task
+from keepsight.learning.inputs import Classes, Images, PixelExamples, Task
 from keepsight.learning.method import cosines
+from keepsight.learning.scorer import FeatureScorer
 from keepsight.learning.trainer import Phase, Trainer, warm_cosine
-from keepsight.methods.parts.heads import FrozenHeadMethod
-from keepsight.methods.parts.ridge import RandomRidge
+from keepsight.methods.parts.heads import FrozenHeadMethod, in_parts
+from keepsight.methods.parts.ridge import RandomRidge, usual_scale
 
 FITTED_SHARE = 0.8  # of a task's images, in the search for λ
 
@@ -37,6 +40,8 @@ class Adapter(nn.Module):
 @gin.configurable
 @dataclass(kw_only=True, eq=False)
 class Ranpac(FrozenHeadMethod):
+    supports: ClassVar[Set[Change]] = frozenset({"add", "edit"})
+
     # gin/ranpac.gin says what each means.
     width: PositiveInt
     ridges: list[PositiveFloat]
@@ -96,7 +101,8 @@ class Ranpac(FrozenHeadMethod):
         """The λ whose fit to a random 80% of this task has the least squared error on the rest."""
         if len(self.ridges) == 1 or len(labels) == 1:
             return self.ridges[len(self.ridges) // 2]
-        fitted, held = torch.randperm(len(labels)).tensor_split([int(FITTED_SHARE * len(labels))])
+        order = features.norm(dim=1).argsort()[torch.randperm(len(labels))]  # the same in whatever order they came
+        fitted, held = order.tensor_split([int(FITTED_SHARE * len(labels))])
         hidden, asked, targets = self.head.hidden(features[fitted]), self.head.hidden(features[held]), one_hot(labels)
         # One eigendecomposition, of the smaller Gram matrix, serves every λ.
         if len(fitted) <= self.width:
@@ -111,7 +117,15 @@ class Ranpac(FrozenHeadMethod):
         )
 
     def head_scores(self, images: Images) -> Tensor:
-        return self.head.scores(self.features(images))
+        return torch.cat([self.head.scores(self.features(part)) for part in in_parts(images)])
+
+    def scorer(self, classes: Classes) -> nn.Module | None:
+        if classes.names == self.known:  # the scorer's features come through the adapters
+            return FeatureScorer(self.backbone, self.learned, lambda images: self.head.scores(images.frozen))
+        return None
+
+    def head_factor(self) -> float:
+        return usual_scale(len(self.known))
 
     def state(self) -> dict[str, Tensor]:
         return super().state() | self.head.state()

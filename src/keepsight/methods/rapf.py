@@ -1,7 +1,9 @@
 """RAPF (Huang et al., ECCV 2024): a linear map on frozen features, with replay and fusion. See docs/methods/rapf.md."""
 
 import itertools
+from collections.abc import Set
 from dataclasses import dataclass
+from typing import ClassVar
 
 import gin
 import torch
@@ -10,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 from torch.utils.data import TensorDataset
 
+from keepsight.artifacts.facts import Change
 from keepsight.backbones.backbone import Backbone
 from keepsight.learning.inputs import Classes, Images, Task
 from keepsight.learning.method import Method, cosines
@@ -33,6 +36,8 @@ def separation_loss(adapted: Tensor, old_texts: Tensor, new_texts: Tensor, margi
 @gin.configurable
 @dataclass(kw_only=True, eq=False)
 class Rapf(Method):
+    supports: ClassVar[Set[Change]] = frozenset({"add", "single"})
+
     # gin/rapf.gin says what each means.
     epochs: NonNegativeInt
     milestones: list[PositiveInt]
@@ -84,5 +89,8 @@ class Rapf(Method):
     def score(self, images: Images, classes: Classes) -> Tensor:
         return cosines(self.learned.map(images.frozen), self.text_features(classes))
 
-    def softmax_factor(self) -> float | None:
+    def scorer(self, classes: Classes) -> nn.Module | None:
+        return self.feature_scorer(classes)
+
+    def softmax_factor(self, classes: Classes) -> float | None:
         return self.backbone.info.logit_scale

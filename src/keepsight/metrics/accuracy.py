@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from keepsight.metrics.arrays import Array
 
-Matrix = Sequence[Sequence[float]]
+Matrix = Sequence[Sequence[Any]]  # a cell is None where a task has no image to score, as an edit has none
 
 
 def accuracy(predictions: Array, labels: Array) -> float:
@@ -19,20 +20,26 @@ def mean_recall(predictions: Array, labels: Array) -> float:
     return float(np.mean([accuracy(predictions[labels == one], labels[labels == one]) for one in np.unique(labels)]))
 
 
-def by_task(predictions: Array, labels: Array, tasks: Array) -> list[float]:
-    """One row of the matrix."""
-    return [accuracy(predictions[tasks == task], labels[tasks == task]) for task in range(tasks.max() + 1)]
+def by_task(predictions: Array, labels: Array, tasks: Array, count: int = 0) -> list[float | None]:
+    """One row of the matrix, with at least `count` cells."""
+    masks = [tasks == task for task in range(max(tasks.max() + 1, count))]
+    return [accuracy(predictions[mask], labels[mask]) if mask.any() else None for mask in masks]
+
+
+def _scored_earlier(matrix: Matrix) -> list[int]:
+    """The tasks before the last that were scored from when they were learned until the end."""
+    return [task for task in range(len(matrix) - 1) if all(row[task] is not None for row in matrix[task:])]
 
 
 def forgetting(matrix: Matrix) -> float | None:
     """The mean fall of the earlier tasks from their best accuracy to their last. None with one task."""
-    falls = [max(row[task] for row in matrix[task:]) - matrix[-1][task] for task in range(len(matrix) - 1)]
+    falls = [max(row[task] for row in matrix[task:]) - matrix[-1][task] for task in _scored_earlier(matrix)]
     return float(np.mean(falls)) if falls else None
 
 
 def backward_transfer(matrix: Matrix) -> float | None:
     """The mean change of the earlier tasks since they were learned. None with one task."""
-    changes = [matrix[-1][task] - matrix[task][task] for task in range(len(matrix) - 1)]
+    changes = [matrix[-1][task] - matrix[task][task] for task in _scored_earlier(matrix)]
     return float(np.mean(changes)) if changes else None
 
 
@@ -42,7 +49,9 @@ def continuum_backward_transfer(matrix: Matrix) -> float | None:
     It adds up every row, leaves out the task just before the row's own, and still divides by the number of all pairs.
     """
     tasks = len(matrix)
-    changes = [matrix[row][task] - matrix[task][task] for row in range(tasks) for task in range(row - 1)]
+    changes = [
+        matrix[row][task] - matrix[task][task] for task in _scored_earlier(matrix) for row in range(task + 2, tasks)
+    ]
     return sum(changes) / math.comb(tasks, 2) if tasks > 1 else None
 
 

@@ -1,6 +1,7 @@
 """Check params against the project's data and catalogues, without loading a model."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from keepsight.artifacts.facts import Facts
 from keepsight.artifacts.layout import Layout
@@ -62,8 +63,8 @@ def check_params(layout: Layout, params: Params) -> Facts:
     present = stored_names(layout.data)
     cards = {name: Card.load(layout.data / name) for name in params.datasets if name in present}
     _check_kinds(params, cards)
-    tasks = scenario.check(layout, params, cards) if cards.keys() >= set(params.learned) else []
-    return Facts(sorted(name for names in tasks for name in names), source.has_text, ["add"])  # as every task does
+    facts = scenario.check(layout, params, cards) if cards.keys() >= set(params.learned) else Facts.of_tasks([])
+    return replace(facts, has_text=source.has_text)
 
 
 def _check_kinds(params: Params, cards: Mapping[str, Card]) -> None:

@@ -23,3 +23,5 @@ def prune(layout: Layout, params: Params) -> None:
         for output in wanted[0].parent.glob("*"):
             if output.is_dir() and output not in wanted:
                 shutil.rmtree(output)
+    for output in set(layout.repeats("").parent.glob("*.json")) - set(map(layout.repeats, params.appended)):
+        output.unlink()

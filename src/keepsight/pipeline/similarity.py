@@ -18,8 +18,10 @@ def write(layout: Layout, rule: str, beta: float) -> None:
     load = cache(Features.load)
     others = [_prototypes(layout, Features.load(layout.zero_shot(part.dataset)), part) for part in plan.upstream]
     distances = np.zeros((len(plan.tasks), len(others)))
-    for row, part in zip(distances, plan.tasks, strict=True):
-        if others:
+    for task, (row, part) in enumerate(zip(distances, plan.tasks, strict=True)):
+        if part.edit:  # it has no images, and keeps the similarity of the task before
+            row[:] = distances[task - 1]
+        elif others:
             taught = _prototypes(layout, load(layout.features(part.dataset)), part)
             row[:] = [DISTANCES[rule](taught, other) for other in others]
     write_json(
@@ -37,4 +39,4 @@ def write(layout: Layout, rule: str, beta: float) -> None:
 def _prototypes(layout: Layout, features: Features, part: Part) -> Array:
     """From the images that show each class. A class that has none in the sample has no prototype."""
     rows, labels = Shards(layout.shards(part.dataset)).presence(features.split, features.ids).nonzero()
-    return prototypes(features.images[rows], labels, features.texts, [one for one in part.labels if one in labels])
+    return prototypes(features.images[rows], labels, features.texts, [one for one in part.routes(0) if one in labels])

@@ -20,7 +20,7 @@ def reproduce(layout: Layout, until: str | None, execute: Callable[[str, Sequenc
     params, ledger = load(layout.params), _Ledger(layout.root)
     stages = graph.expand(layout.root / graph.FILE, params, until)
     for number, stage in enumerate(stages, 1):
-        values = {key: value for key, value in params.model_dump().items() if key in stage.params}
+        values = {key: value for key, value in params.model_dump(mode="json").items() if key in stage.params}
         inputs = [values, ledger.digest(stage.deps)]
         if ledger.stages.get(stage.command) == [inputs, ledger.digest(stage.outs)]:
             continue

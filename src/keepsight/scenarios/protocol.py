@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from keepsight.artifacts.details import Details, Summary
+    from keepsight.artifacts.facts import Facts
     from keepsight.artifacts.layout import Layout
     from keepsight.artifacts.plan_files import Plan
     from keepsight.artifacts.predictions import Evaluation
@@ -37,8 +38,8 @@ class Scenario(Protocol):
     def backbone(self, folder: Path, image_size: int | None, precision: str, memory: Memory) -> Backbone:
         """The pretrained model, as this scenario runs it."""
 
-    def check(self, layout: Layout, params: Params, cards: Mapping[str, Card]) -> list[list[str]]:
-        """Refuse, before any long work, what could not be trained or scored. Returns each task's classes."""
+    def check(self, layout: Layout, params: Params, cards: Mapping[str, Card]) -> Facts:
+        """Refuse, before any long work, what could not be trained or scored."""
 
     def encode(self, backbone: Backbone, shards: Shards, chosen: Selection, out: Path) -> None:
         """Store the frozen model's features of the chosen images."""

@@ -85,7 +85,9 @@ class Workspace:
         return self
 
     def summarise(self, with_report: bool = False) -> Any:
-        return self.call("evaluate", "similarity", "metrics", *["report"] * with_report).result("summary.json")
+        return self.call("evaluate", "novelty", "similarity", "metrics", *["report"] * with_report).result(
+            "summary.json"
+        )
 
     def evaluation(self, task: int) -> Evaluation:
         return Evaluation.load(self.layout.evaluation(task))

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from keepsight.data.readers.listing import nfc
 from keepsight.errors import KeepsightError, unknown
 from keepsight.params import MOST_TASKS, Params
 
@@ -18,11 +19,13 @@ class Choice:
     tasks: int | None = None  # of the downstream set; each appended dataset adds one
     append: Sequence[str] = ()
     bindings: Sequence[str] = ()
+    edit: Mapping[str, Any] = field(default_factory=dict)  # as in params.yaml, but `correct` is a file
+    undo: bool = False
 
 
 _LOWER_CASE = ("method", "scored_on", "score_after", "tuning", "precision")
 _ZERO_FOR_NONE = ("shots", "test_shots", "upstream_budget", "image_size", "micro_batch")
-_OWN_OPTIONS = ("preset", "without", "append", "bind")
+_OWN_OPTIONS = ("preset", "without", "append", "bind", "correct", "merge", "rename", "remove", "undo")
 
 
 def choice_of(options: Mapping[str, Any]) -> Choice:
@@ -48,8 +51,22 @@ def choice_of(options: Mapping[str, Any]) -> Choice:
         tasks=values.pop("tasks", None),
         append=_items(values.pop("append", ())),
         bindings=[f"{key} = {one!r}" for key, one in bind.items()] if isinstance(bind, Mapping) else _listed(bind),
+        edit={
+            "correct": values.pop("correct", None),
+            **{key: _pairs(key, values.pop(key, ())) for key in ("merge", "rename")},
+            "remove": list(map(nfc, _listed(values.pop("remove", ())))),
+        },
+        undo=bool(values.pop("undo", False)),
         values=values,
     )
+
+
+def _pairs(option: str, given: Any) -> list[list[str]]:
+    """From a dict, or from one pair."""
+    pairs = list(given.items()) if isinstance(given, Mapping) else [_listed(given)] if given else []
+    if any(len(pair) != 2 for pair in pairs):
+        raise KeepsightError(f"`{option}` takes two class names, or a dict from the first to the second.")
+    return [[nfc(str(name).strip()) for name in pair] for pair in pairs]
 
 
 def _listed(given: Any) -> list[str]:

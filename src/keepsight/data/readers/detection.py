@@ -109,6 +109,8 @@ class Wrapper(Reader):
     def read(self, path: Path, options: Options) -> Listing | None:
         inside = _inside(path)
         wraps = len(inside) == 1 and inside[0].is_dir() and not split_named(inside[0].name)
+        if wraps and folders.is_one_class(inside[0]):
+            return folders.read(path)
         return _read(inside[0], options) if wraps else None
 
 

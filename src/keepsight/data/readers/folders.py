@@ -1,5 +1,6 @@
 """Class folders, with or without train, val and test folders above them."""
 
+import re
 from pathlib import Path
 
 from keepsight.artifacts.images import Blob
@@ -18,6 +19,7 @@ from keepsight.data.readers.tables import find_table
 from keepsight.errors import KeepsightError, brief
 
 ORDER_FILE = "classes.csv"
+_ANY_IMAGES = re.compile(r"(.*images?|img|photo|pic|picture|data|dataset|file)s?[\W\d_]*|(train|val|test)\d*", re.I)
 
 
 def image_folders(root: Path) -> list[Path]:
@@ -32,6 +34,16 @@ def has_classes(root: Path) -> bool:
     return True
 
 
+def is_one_class(folder: Path) -> bool:
+    """Whether it holds images and nothing else, under a name that is not one of those for any images."""
+    inside = children(folder)
+    return (
+        bool(inside)
+        and all(one.is_file() and is_image(one) for one in inside)
+        and not _ANY_IMAGES.fullmatch(folder.name)
+    )
+
+
 def read(root: Path) -> Listing:
     folders = image_folders(root)
     splits = [folder for folder in folders if split_named(folder.name) and image_folders(folder)]
@@ -44,7 +56,7 @@ def read(root: Path) -> Listing:
     if not splits and all(split_named(folder.name) for folder in folders):
         raise KeepsightError(
             f"Found no class folders in {root.name}. Give each class a folder of its images, or add a CSV file "
-            "with `path` and `label` columns."
+            "with `path` and `label` columns. For one class, name the folder that holds that class's folder alone."
         )
     listing = Listing("class folders", [], order=_given_order(root))
     passed_over = []

@@ -13,7 +13,8 @@ from torch.utils.data import TensorDataset
 
 from keepsight.backbones.backbone import Backbone
 from keepsight.learning.augmentation import Augmentation, augmented
-from keepsight.learning.inputs import Images, PixelExamples, Task
+from keepsight.learning.inputs import Classes, Images, PixelExamples, Task
+from keepsight.learning.scorer import FeatureScorer
 from keepsight.learning.trainer import Phase, Trainer, step_decay
 from keepsight.methods.arcl import masks
 from keepsight.methods.arcl.attention import Inside, self_attentions
@@ -157,6 +158,13 @@ class Arcl(HeadMethod):
 
     def head_scores(self, images: Images) -> Tensor:
         return self.logits(self.backbone.encode_images(images.blobs), self.learned.head)
+
+    def scorer(self, classes: Classes) -> nn.Module | None:
+        if classes.names == self.known:
+            return FeatureScorer(
+                self.backbone, self.learned, lambda tuned: self.logits(tuned.frozen, self.learned.head)
+            )
+        return None
 
     def attention(self, images: Images) -> Tensor:
         def maps(pixels: Tensor) -> Tensor:

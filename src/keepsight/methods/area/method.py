@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple
 
@@ -27,7 +28,7 @@ from keepsight.methods.area.experts import (
 )
 from keepsight.methods.area.sphere import Anchors, pga, uncentred_svd
 from keepsight.methods.parts.gaussians import ClassGaussians
-from keepsight.methods.parts.heads import FrozenHeadMethod
+from keepsight.methods.parts.heads import FrozenHeadMethod, in_parts
 
 VIEWS = 3
 _QUERIES_AT_ONCE = 1024
@@ -118,6 +119,7 @@ class Area(FrozenHeadMethod):
         self.learned.task_sizes = torch.cat(
             [self.learned.task_sizes, self.learned.task_sizes.new_tensor([len(task.new)])]
         )
+        vars(self).pop("task_sizes", None)
         if self.gaussian_replay:
             self.gaussians.add(task.by_class(features))
         own_tasks = torch.repeat_interleave(self.learned.task_sizes.cpu())
@@ -168,11 +170,16 @@ class Area(FrozenHeadMethod):
         intervention = intervention_loss(side.scorer(occluded), side.scorer(clean))
         return self.lambda_int * intervention + self.lambda_comp * compression_loss(side.scorer(views))
 
+    @cached_property
+    def task_sizes(self) -> list[int]:
+        """As plain numbers, which an exported graph needs."""
+        return list(self.learned.task_sizes.tolist())
+
     def route(self, z: Tensor) -> Tensor:
         """[B, D] -> each expert's weight, [B, tasks]."""
-        sizes, queries = self.learned.task_sizes.tolist(), normalize(z, dim=1)
+        sizes, queries = self.task_sizes, normalize(z, dim=1)
         if self.routing == "newest":
-            return torch.eye(len(sizes), device=z.device)[-1].expand(len(z), -1)
+            return torch.eye(len(sizes), device=z.device)[-1].expand(z.shape[0], -1)
         if self.routing == "hard":
             values = [routing.authors_value(queries, bases, self.epsilon) for bases in self.image.bases.split(sizes)]
             return torch.eye(len(sizes), device=z.device)[torch.stack(values, dim=1).argmax(1)]
@@ -192,4 +199,4 @@ class Area(FrozenHeadMethod):
             experts = zip(self.route(z).T, self.image.scorers, self.text.scorers, strict=True)
             return torch.stack([p[:, None] * self.logits(z, image, text) for p, image, text in experts]).sum(0)
 
-        return torch.cat([mixed(z) for z in images.frozen.split(_QUERIES_AT_ONCE)])
+        return torch.cat([mixed(part.frozen) for part in in_parts(images, _QUERIES_AT_ONCE)])

@@ -29,8 +29,8 @@ def literal(queries: Tensor, bases: Tensor, spreads: Tensor) -> Tensor:
 
 def authors_value(queries: Tensor, bases: Tensor, epsilon: float) -> Tensor:
     """What the authors' Sinkhorn loop returns for one query: mean cost / ε - log N. Their code takes the largest."""
-    vectors = bases.mT[bases.any(1)]
-    return mean_cost(queries, vectors) / epsilon - math.log(len(vectors))
+    count = bases.any(1).sum()  # the other columns are 0
+    return (1 - queries @ bases.sum((0, 2)) / count) / epsilon - count.log()
 
 
 def recommended(queries: Tensor, means: Tensor, bases: Tensor, spreads: Tensor, epsilon: float) -> Tensor:

@@ -9,13 +9,9 @@ from torch.nn.functional import logsigmoid
 from keepsight.methods.keepsight.kernel import SAME_IMAGE
 from keepsight.methods.keepsight.memory import Memory
 from keepsight.methods.parts.clusters import group_means
+from keepsight.methods.parts.ridge import usual_scale
 
 SCALE_DOUBT = 0.2  # the standard deviation of the log of the best scale around the usual one
-
-
-def usual_scale(classes: int) -> float:
-    """The factor that turns scores into logits, as far as it can be told without held-out images."""
-    return float(8 * (classes / 10) ** 0.35)
 
 
 def fitted_scale(held_out: Tensor, labels: Tensor) -> Tensor:

@@ -26,7 +26,7 @@ class Kernel:
 
     def __call__(self, features: Tensor) -> Tensor:
         """[B, all widths] -> [B, N]."""
-        total = torch.zeros(len(features), len(self.stored[0][0]))
+        total = torch.zeros(features.shape[0], len(self.stored[0][0]))
         for weight, (x, own), (rows, theirs) in zip(self.weights, self._scaled(features), self.stored, strict=True):
             exponent = torch.addmm(-theirs, x, rows.T, alpha=2).sub_(own[:, None])
             total.add_(exponent.clamp_(max=0).exp_(), alpha=weight)

@@ -52,7 +52,8 @@ class Metric:
     def distances(self, x: Tensor) -> Tensor:
         """[B, d] -> squared distances to every class, [B, C]."""
         centre = self.means.mean(0)  # without it, float32 would lose the differences
-        return torch.cdist(x @ self.whitening - centre, self.means - centre).square()
+        x, means = x @ self.whitening - centre, self.means - centre
+        return (x.square().sum(1, keepdim=True) - 2 * x @ means.T + means.square().sum(1)).clamp(min=0)
 
     def length(self, steps: Tensor) -> Tensor:
         """[B, d] -> [B], in standard deviations."""

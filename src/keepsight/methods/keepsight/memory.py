@@ -1,6 +1,6 @@
 """The training images' features, as a bounded number of rows."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -66,9 +66,6 @@ class Memory:
     def classes(self) -> list[Rows]:
         sizes = self.sizes.tolist()
         return [Rows(*parts) for parts in zip(self.features.split(sizes), self.counts.split(sizes), strict=True)]
-
-    def without(self, labels: Collection[int]) -> "Memory":
-        return Memory.of([rows for label, rows in enumerate(self.classes()) if label not in labels])
 
     @property
     def labels(self) -> Tensor:

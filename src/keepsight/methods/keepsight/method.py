@@ -1,5 +1,6 @@
 """The first version of our method: Gaussian heads at five depths, and a test of when an unseen name fits better."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -10,6 +11,7 @@ from pydantic import PositiveFloat
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from keepsight.artifacts.facts import Change
 from keepsight.backbones.backbone import Backbone
 from keepsight.learning.inputs import Classes, Images, Task
 from keepsight.learning.method import cosines
@@ -23,6 +25,7 @@ LEAST_SPREAD = 0.05  # of log distances, for the first few images
 @gin.configurable
 @dataclass(kw_only=True, eq=False)
 class Keepsight(FrozenHeadMethod):
+    supports: ClassVar[Set[Change]] = frozenset({"add", "edit"})
     caveats: ClassVar[tuple[str, ...]] = (
         "This is keepsight-v1, the first version of the method, which can be worse than the frozen model.",
         "This method leaves the towers untouched. On a set with no learned name its answers are the frozen model's, "
@@ -106,6 +109,9 @@ class Keepsight(FrozenHeadMethod):
         spread = max(squares / count - (total / count) ** 2, LEAST_SPREAD**2) ** 0.5
         strangeness: Tensor = (distances.clamp(min=1e-6) / typical).log().mean(1) / spread
         return self.use_strangeness * strangeness + self.use_lean * self.metrics[0].lean(x, labels, directions)
+
+    def softmax_factor(self, classes: Classes) -> float | None:
+        return 1.0 if any(self.labels_of(classes.names)) else self.backbone.info.logit_scale
 
     def state(self) -> dict[str, Tensor]:
         levels = {f"{key}.{n}": value for n, level in enumerate(self.levels) for key, value in vars(level).items()}

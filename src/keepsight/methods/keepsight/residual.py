@@ -1,6 +1,6 @@
 """Our own method: a kernel fit, at five depths, to what the texts get wrong. See docs/methods/keepsight.md."""
 
-from collections.abc import Collection, Sequence, Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, ClassVar
@@ -24,7 +24,7 @@ from keepsight.methods.keepsight.memory import Memory, Rows, fair_share
 from keepsight.methods.keepsight.prior import Prior
 from keepsight.methods.parts.clusters import group_sums
 from keepsight.methods.parts.heads import FrozenHeadMethod, by_name, in_parts, is_learned
-from keepsight.methods.parts.ridge import MOST_ROWS
+from keepsight.methods.parts.ridge import MOST_ROWS, usual_scale
 
 NEUTRAL_SCORE = 0.4  # a best score above this speaks for a learned name, and one below it against
 _IMAGES_AT_ONCE = 4096
@@ -38,7 +38,7 @@ class KeepsightResidual(FrozenHeadMethod):
         "so its SCR there is 0 by construction. The accuracies among all names have no such shortcut.",
     )
     predecessor: ClassVar[str | None] = "keepsight-v1"
-    supports: ClassVar[Set[Change]] = frozenset({"add", "revisit", "remove"})
+    supports: ClassVar[Set[Change]] = frozenset({"add", "revisit", "edit"})
 
     # gin/keepsight.gin says what each means.
     capacity: Annotated[int, Field(gt=0, le=MOST_ROWS)]
@@ -70,7 +70,8 @@ class KeepsightResidual(FrozenHeadMethod):
         """The task's images may be of new classes, of known ones, or of both."""
         self.widths = [x.shape[1] for x in self.depths(task.images[torch.arange(1)])]
         empty = Rows.of_images(torch.empty(0, sum(self.widths)))
-        classes = [*(self.memory.classes() if self.memory else ()), *[empty] * len(task.new)]
+        classes = self.memory.classes() if self.memory else []
+        classes += [empty] * (len(task.seen) - len(classes))
         arriving = task.labels.argsort(stable=True).split(task.labels.bincount(minlength=len(classes)).tolist())
         share = fair_share([len(old) + len(new) for old, new in zip(classes, arriving, strict=True)], self.capacity)
         for label, positions in enumerate(arriving):
@@ -80,13 +81,6 @@ class KeepsightResidual(FrozenHeadMethod):
         texts = self.backbone.info.logit_scale * self.text_features(task.seen).cpu()
         self.fit(Memory.of([rows.merged(share, self.widths) for rows in classes]), texts)
         trainer.log |= {"trust_in_texts": float(self.prior.trust), "rows": len(self.coefficients)}
-
-    def forget(self, labels: Collection[int]) -> None:
-        """Drop these classes, and all that their images taught. The others keep their order."""
-        assert self.memory
-        kept = [label for label in range(len(self.known)) if label not in labels]
-        self.known = tuple(self.known[label] for label in kept)
-        self.fit(self.memory.without(labels), self.prior.texts[kept])
 
     def fit(self, memory: Memory, texts: Tensor) -> None:
         """Solve again from the rows alone. texts [C, D] are times the logit scale, or [C, 0] with no text tower."""
@@ -98,7 +92,7 @@ class KeepsightResidual(FrozenHeadMethod):
         gram = torch.cat([self.kernel(part) for part in memory.features.split(1024)])
         self.gaps, factor = Gaps.of(gram, memory), factorised(gram, self.ridge)
         coefficients = torch.cholesky_solve((targets - self.prior_mean(logits)).double(), factor)
-        self.coefficients, self.scale = coefficients.float(), torch.tensor(confidence.usual_scale(len(texts)))
+        self.coefficients, self.scale = coefficients.float(), torch.tensor(usual_scale(len(texts)))
         if self.fit_scale and (folds := held_out_folds(memory)):
             rows = torch.cat(folds)
             held_out = targets[rows] - held_out_errors(factor, coefficients, folds) + self.text_bonus * logits[rows]
@@ -152,7 +146,7 @@ class KeepsightResidual(FrozenHeadMethod):
         )
         return confidence.joined(odds, by_name(self.scale * scores, labels, unseen=by_text), learned)
 
-    def softmax_factor(self) -> float | None:
+    def softmax_factor(self, classes: Classes) -> float | None:
         return 1.0
 
     def has_fixed_towers(self) -> bool:

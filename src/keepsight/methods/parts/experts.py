@@ -97,7 +97,7 @@ class RouterLog:
         return means
 
     def _add(self, block: int, adapter: Any, inputs: tuple[Tensor, ...]) -> None:
-        if not adapter.training and counts():
+        if not (adapter.training or torch.compiler.is_exporting()) and counts():
             token = inputs[0][:, 0]
             self._images += len(token) * (block == 0)
             for name, weights in adapter.weights(token).items():

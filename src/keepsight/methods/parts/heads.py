@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from keepsight.errors import KeepsightError
 from keepsight.learning.inputs import Classes, Images
@@ -22,6 +22,13 @@ class HeadMethod(Method):
     @abstractmethod
     def head_scores(self, images: Images) -> Tensor:
         """-> [N, C], for the classes in `self.known`."""
+
+    def head_factor(self) -> float:
+        """What turns `head_scores` into logits."""
+        return 1.0
+
+    def softmax_factor(self, classes: Classes) -> float | None:
+        return self.head_factor() if all(self.labels_of(classes.names)) else self.backbone.info.logit_scale
 
     def text_scores(self, images: Images, classes: Classes) -> Tensor:
         return cosines(self.backbone.encode_images(images.blobs), classes.frozen)
@@ -58,6 +65,9 @@ class FrozenHeadMethod(HeadMethod):
         "Its SCR on such sets is 0 by construction.",
     )
 
+    def scorer(self, classes: Classes) -> nn.Module | None:
+        return self.feature_scorer(classes)
+
     def text_scores(self, images: Images, classes: Classes) -> Tensor:
         return cosines(images.frozen, classes.frozen)
 
@@ -66,8 +76,8 @@ def by_name(scores: Tensor, labels: Sequence[Sequence[int]], unseen: Tensor | fl
     """Scores of the learned classes [N, K] -> a column for each name [N, C], which is `unseen` if it has no label."""
     pairs = [(column, label) for column, group in enumerate(labels) for label in group]
     columns, chosen = torch.tensor(pairs, dtype=torch.long, device=scores.device).view(-1, 2).T
-    result = scores.new_zeros(len(scores), len(labels)) + unseen
-    return result.scatter_reduce(1, columns.expand(len(scores), -1), scores[:, chosen], "amax", include_self=False)
+    result = scores.new_zeros(scores.shape[0], len(labels)) + unseen
+    return result.scatter_reduce(1, columns.expand(scores.shape[0], -1), scores[:, chosen], "amax", include_self=False)
 
 
 def is_learned(labels: Sequence[Sequence[int]]) -> Tensor:
@@ -77,4 +87,6 @@ def is_learned(labels: Sequence[Sequence[int]]) -> Tensor:
 
 def in_parts(images: Images, size: int = 1024) -> list[Images]:
     """So that a table of images by stored rows stays small."""
+    if len(images) <= size:
+        return [images]
     return [images[rows] for rows in torch.arange(len(images)).split(size)]

@@ -10,6 +10,11 @@ MOST_ROWS = 25_000  # their kernel matrix takes 5 GB, and its factor as much aga
 _ROWS_AT_ONCE = 2048
 
 
+def usual_scale(classes: int) -> float:
+    """The factor that turns a regression onto one-hot labels into logits, as found for CLIP on validation images."""
+    return float(8 * (classes / 10) ** 0.35)
+
+
 def gaussian_kernel(x: Tensor, stored: Tensor, gamma: float) -> Tensor:
     """exp(-gamma ‖x - x'‖²): [B, d], [N, d] -> [B, N]."""
     x, stored = x.double(), stored.double()
@@ -59,7 +64,7 @@ class RandomRidge:
 
     def scores(self, x: Tensor) -> Tensor:
         """[B, d] -> [B, C]."""
-        return torch.cat([self.hidden(part) @ self.weights for part in x.split(_ROWS_AT_ONCE)]).float()
+        return (self.hidden(x) @ self.weights).float()
 
     def state(self) -> dict[str, Tensor]:
         return {f"ridge.{name}": tensor for name, tensor in vars(self).items()}

@@ -1,6 +1,7 @@
 """Work out the scenario's scores, forgetting and SCR."""
 
 from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.storage import digest_of
 from keepsight.data.catalogue import Catalogue
 from keepsight.params import Params
 from keepsight.pipeline import results
@@ -18,6 +19,7 @@ def metrics(layout: Layout, params: Params) -> None:
         "sample_seed": params.sample_seed,
         "scored_on": params.scored_on,
         "seed": params.seed,
+        "edits": digest_of(repr(params.edits).encode())[:12] if params.edits else "",
     }
     left_out = Catalogue(layout.pipeline).pool(params.pool, without=params.datasets)
     results.write(layout, scenario_named(params.scenario).measure, len(params.tasks), stamped, left_out)

@@ -84,6 +84,7 @@ def blocks(runs: Sequence[Run]) -> list[Block]:
 def conditions_of(run: Run) -> dict[str, Any]:
     stamp = run.stamp
     found = {name: getattr(stamp, key) for key, name in _STAMPED.items()} | {"tokenizer": run.summary.get("tokenizer")}
+    found["edits"] = stamp.edits or "none"
     for role in ("downstream", "upstream"):
         found[f"{role} sets"] = sorted(name for name, one in stamp.datasets.items() if one.role == role)
     for name, one in stamp.datasets.items():

@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from keepsight.artifacts import class_texts
 from keepsight.artifacts.layout import Layout
-from keepsight.artifacts.plan_files import Plan
+from keepsight.artifacts.plan_files import Plan, firsts
 from keepsight.artifacts.predictions import Evaluation, Predictions
 from keepsight.artifacts.storage import write_json
 from keepsight.backbones.backbone import Backbone
-from keepsight.learning.inputs import Images
+from keepsight.learning.inputs import Classes, Images
 from keepsight.scenarios.class_incremental import probes
 from keepsight.scenarios.class_incremental.vocabulary import Vocabulary, predict_among
 from keepsight.scenarios.parts.classifying import Score, Scored, frozen_scores, predict_apart, score_images
@@ -29,25 +30,27 @@ class Subject:
     attention: Callable[[Images], Tensor | None]
     router_use: Callable[[], dict[str, list[float]]]
     prompt_template: str | None
-    softmax_factor: float | None = None
+    softmax_factor: Callable[[Classes], float | None]
 
 
 def evaluate(layout: Layout, plan: Plan, method: Subject, backbone: Backbone) -> None:
-    number, reader = len(plan.tasks), Reader(layout, layout.zero_shot, backbone.device)
+    number, reader = len(plan.tasks), Reader(layout, layout.zero_shot, backbone.device, backbone)
     if plan.upstream_only:
         groups = predict_apart(method.score, reader, plan.upstream, "upstream")
         Evaluation(groups, backbone.all_passes()).save(layout.evaluation(number))
         return
 
     test, seen = reader.images(plan.tasks), reader.classes(plan.tasks).worded(method.prompt_template)
-    test, reference = replace(test, images=method.as_tested(test.images)), reader.reference(plan.tasks)
+    test, reference = (
+        replace(test, images=method.as_tested(test.images)),
+        reader.reference(plan.tasks, method.prompt_template),
+    )
     vocabulary = Vocabulary([seen, *(reader.classes([part]) for part in plan.upstream)], reference)
     scored = score_images(method.score, test, seen, reference)
     groups = {"downstream": scored.among_all()}
     if method.prompt_template and backbone.info.has_text:
         groups["dataset_prompts"] = replace(scored, frozen=frozen_scores(test, seen)).among_all()
-    datasets = [part.dataset for part in (*plan.tasks, *plan.ahead)]
-    if backbone.info.has_text and len(datasets) == len(set(datasets)) > 1:  # every task is a dataset of its own
+    if plan.whole_datasets:
         groups |= _whole_datasets(method, reader, plan, scored)
     if plan.unlearned:
         groups |= _halves(method, reader, plan, test)
@@ -58,8 +61,9 @@ def evaluate(layout: Layout, plan: Plan, method: Subject, backbone: Backbone) ->
         groups |= predict_apart(method.score, reader, [part], "upstream")
         groups[f"open/{part.dataset}"] = vocabulary.predict(method.score, reader.images([part]), part.names)
     use["upstream"] = method.router_use()
-    confidence = scored.confidence(method.softmax_factor, backbone.info.logit_scale)
+    confidence = scored.confidence(method.softmax_factor(seen), backbone.info.logit_scale)
     Evaluation(groups, backbone.all_passes(), confidence).save(layout.evaluation(number))
+    class_texts.save(layout, plan.tasks, seen.frozen.cpu().numpy())
 
     _probe(method, backbone, test, layout.evaluation(number))
     if experts := list(use["learned"]):
@@ -70,22 +74,33 @@ def evaluate(layout: Layout, plan: Plan, method: Subject, backbone: Backbone) ->
 def _whole_datasets(method: Subject, reader: Reader, plan: Plan, scored: Scored) -> dict[str, Predictions]:
     """Every task's dataset, learned or not: among its own names as in MTIL, and among all tasks' as in X-TAIL."""
     parts, groups = [*plan.tasks, *plan.ahead], {}
-    classes, texts = reader.classes(parts).worded(method.prompt_template), reader.reference(parts).frozen
-    ends = np.cumsum([0, *(len(part.labels) for part in parts)])
+    classes, texts = (
+        reader.classes(parts).worded(method.prompt_template),
+        reader.reference(parts, method.prompt_template).frozen,
+    )
     learned = predict_among(method.score, scored.test, classes, texts)
-    for number, part in enumerate(plan.tasks):
-        groups[f"domain/{part.dataset}"] = scored.within(number, slice(*ends[number : number + 2]))
-        groups[f"across/{part.dataset}"] = learned[learned.tasks == number]
-    for first, part in zip(ends[len(plan.tasks) :], plan.ahead, strict=False):
-        groups |= predict_apart(method.score, reader, [part], "domain")
-        groups[f"across/{part.dataset}"] = predict_among(method.score, reader.images([part]), classes, texts, first)
+    for number, (part, first) in enumerate(zip(parts, firsts(parts), strict=False)):
+        own, name = sorted(set(part.routes(first).values())), part.dataset
+        if number < len(plan.tasks):
+            groups |= {f"domain/{name}": scored.within(number, own), f"across/{name}": learned[learned.tasks == number]}
+            continue
+        test = reader.images(parts[: number + 1], start=number)
+        if part.joined:
+            among_own = replace(test, labels=np.searchsorted(own, test.labels))
+            groups[f"domain/{name}"] = predict_among(method.score, among_own, classes.at(own), texts[own])
+        else:
+            groups |= predict_apart(method.score, reader, [part], "domain")
+        groups[f"across/{name}"] = predict_among(method.score, test, classes, texts)
     return groups
 
 
 def _halves(method: Subject, reader: Reader, plan: Plan, test: Labelled) -> dict[str, Predictions]:
     """Base to novel: the classes that no task teaches among themselves, and with the learned ones among all names."""
     parts, novel = [*plan.tasks, *plan.unlearned], reader.images(plan.unlearned)
-    classes, texts = reader.classes(parts).worded(method.prompt_template), reader.reference(parts).frozen
+    classes, texts = (
+        reader.classes(parts).worded(method.prompt_template),
+        reader.reference(parts, method.prompt_template).frozen,
+    )
     first = len(classes) - len(plan.unlearned[0].labels)
     return {
         "halves/base": predict_among(method.score, test, classes, texts),

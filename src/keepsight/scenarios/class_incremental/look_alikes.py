@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keepsight.artifacts.features import Features
+from keepsight.artifacts import class_texts
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.plan_files import Part, Plan, first_places
 from keepsight.artifacts.predictions import Evaluation, Predictions
@@ -42,20 +42,19 @@ def table(layout: Layout, plan: Plan) -> Table:
 
 def pairs(layout: Layout, plan: Plan) -> Iterator[Pair]:
     last = Evaluation.load(layout.evaluation(len(plan.tasks)))
-    names, texts = _classes(layout, plan.tasks)
+    names, texts = _classes(layout, plan, [])
     if "halves/novel" in last.groups:
-        yield from _pairs(last.groups["halves/novel"], *_classes(layout, [*plan.tasks, *plan.unlearned]), len(names))
+        yield from _pairs(last.groups["halves/novel"], *_classes(layout, plan, plan.unlearned), len(names))
     learned = len(first_places(names))
-    names, texts = _classes(layout, [*plan.tasks, *plan.upstream])
+    names, texts = _classes(layout, plan, plan.upstream)
     places = first_places(names)  # the vocabulary, in which equal names are one class
     for group in last.under("open").values():
         yield from _pairs(group, [names[place] for place in places], texts[places], learned)
 
 
-def _classes(layout: Layout, parts: Sequence[Part]) -> tuple[list[str], Array]:
-    texts = {name: Features.load(layout.zero_shot(name)).texts for name in {part.dataset for part in parts}}
-    names = [name for part in parts for name in part.names]
-    return names, np.concatenate([texts[part.dataset][part.labels] for part in parts])
+def _classes(layout: Layout, plan: Plan, others: Sequence[Part]) -> tuple[list[str], Array]:
+    names = [name for part in (*plan.tasks, *others) for name in part.names]
+    return names, class_texts.load(layout, plan.tasks, others)
 
 
 def _pairs(group: Predictions, names: Sequence[str], texts: Array, learned: int) -> Iterator[Pair]:

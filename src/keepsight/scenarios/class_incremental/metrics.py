@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from keepsight.artifacts.facts import Facts
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.plan_files import Plan
 from keepsight.artifacts.predictions import Evaluation
@@ -13,7 +14,8 @@ from keepsight.errors import brief
 from keepsight.metrics import accuracy, bootstrap
 from keepsight.metrics.attention import drift
 from keepsight.metrics.calibration import calibration_error
-from keepsight.scenarios.class_incremental import probes, protocols
+from keepsight.metrics.intervals import paired, wilson
+from keepsight.scenarios.class_incremental import changes, probes, protocols
 from keepsight.scenarios.parts.findings import Findings
 
 OPEN_KEYS = [f"{model}open_{group}_accuracy" for group in ("downstream", "upstream") for model in ("", "frozen_")]
@@ -23,13 +25,13 @@ def measure(layout: Layout, plan: Plan, evaluations: Sequence[Evaluation]) -> Fi
     unscored = sum("downstream" not in evaluation.groups for evaluation in evaluations)  # none, or all but the last
     downstream = [evaluation.downstream for evaluation in evaluations[unscored:]]
     curve, frozen_curve = [one.accuracy() for one in downstream], [one.frozen_accuracy() for one in downstream]
-    matrix = [accuracy.by_task(one.method, one.labels, one.tasks) for one in downstream]
+    matrix = [accuracy.by_task(one.method, one.labels, one.tasks, n) for n, one in enumerate(downstream, unscored + 1)]
     last = downstream[-1]
     right, frozen_right = last.method == last.labels, last.frozen == last.labels
     sure = evaluations[-1].confidence
-    intervals = {"last_accuracy": bootstrap.interval([100.0 * right])}
+    intervals = {"last_accuracy": wilson(right)}
     if has_text := frozen_curve[-1] is not None:
-        intervals["gain_over_frozen"] = bootstrap.interval([100.0 * right - 100.0 * frozen_right])
+        intervals["gain_over_frozen"] = paired(right, frozen_right)
     summary = {
         "avg_accuracy": None if unscored else float(np.mean(curve)),
         "last_accuracy": curve[-1],
@@ -57,7 +59,7 @@ def measure(layout: Layout, plan: Plan, evaluations: Sequence[Evaluation]) -> Fi
             ours = np.concatenate([100.0 * (one.method == one.labels) for one in parts])
             theirs = np.concatenate([100.0 * (one.frozen == one.labels) for one in parts])
             summary |= {f"open_{group}_accuracy": ours.mean(), f"frozen_open_{group}_accuracy": theirs.mean()}
-            intervals[f"open_{group}_accuracy"] = bootstrap.interval([ours])
+            intervals[f"open_{group}_accuracy"] = wilson(ours > 0)
         details["open_upstream"] = {
             name: {"method": one.accuracy(), "frozen": one.frozen_accuracy()} for name, one in others.items()
         }
@@ -68,6 +70,8 @@ def measure(layout: Layout, plan: Plan, evaluations: Sequence[Evaluation]) -> Fi
         summary |= accuracy.transfer_avg_last(table) | {"frozen_mtil_last": float(np.mean(np.array(frozen)))}
         summary |= protocols.xtail(evaluations)
         details |= {"domain_matrix": table, "xtail_matrix": protocols.xtail_matrix(evaluations)}
+    if changed := list(changes.measure(layout, plan, evaluations)):
+        details["changes"] = changed
     if plan.unlearned:
         summary |= protocols.base_to_novel(evaluations[-1])
     rows = [
@@ -78,7 +82,7 @@ def measure(layout: Layout, plan: Plan, evaluations: Sequence[Evaluation]) -> Fi
     # In an order that does not depend on that of the classes.
     datasets = np.array([part.dataset for part in plan.tasks])[last.tasks]
     resampled = bootstrap.resampled_sum({"downstream": 100.0 * right[np.lexsort((last.ids, datasets))]})
-    notes = []
+    notes = list(Facts.load(layout.checked).notes)
     if unscored:
         notes.append("The learned classes were scored only after the last task, so there is no average or forgetting.")
     if twice := duplicates([name for part in plan.tasks for name in part.names]):

@@ -8,21 +8,19 @@ from matplotlib.figure import Figure
 
 from keepsight.artifacts.details import Details, Summary
 from keepsight.artifacts.layout import Layout
-from keepsight.artifacts.plan_files import Plan
+from keepsight.artifacts.plan_files import Part, Plan
 from keepsight.artifacts.predictions import Evaluation, Predictions
 from keepsight.metrics.arrays import Array
 from keepsight.report import figures, text
 from keepsight.report.content import Curve, Gallery, Report, Sample, Table
-from keepsight.scenarios.class_incremental import look_alikes, probes
+from keepsight.scenarios.class_incremental import changes, look_alikes, probes, review
 from keepsight.scenarios.parts.showing import GROUPS, SAMPLES, matrix_table, scored_files
 
 
 class _Loss(NamedTuple):
-    images: int  # fewer are right than before
+    lost: int  # so many fewer images are right than before
     heading: str
-    dataset: str
-    ids: Array  # of images that were right and no longer are
-    answers: list[str]  # what they are taken for now
+    images: list[tuple[str, int, str]]  # some that were right: their dataset and id, and what they are taken for now
 
 
 def compose(layout: Layout, plan: Plan, summary: Summary, details: Details) -> Report:
@@ -47,14 +45,17 @@ def compose(layout: Layout, plan: Plan, summary: Summary, details: Details) -> R
         ]
         sets = [[name, *map(text.number, one.values())] for name, one in details.own["open_upstream"].items()]
         tables.append(Table("Accuracy among all names", ["upstream set", "last", "frozen"], sets))
+    tables[:0] = map(changes.table, reversed(details.own.get("changes", [])))
+    same_classes = not any(part.labels for part in plan.tasks[1:])
     if "domain_matrix" in details.own:
+        protocol = "Domain" if same_classes else "MTIL"
         rows += [
-            text.score_row(summary, "MTIL Transfer", "mtil_transfer", "on datasets that are still to come"),
-            text.score_row(summary, "MTIL Avg", "mtil_avg", "on all datasets, mean over tasks"),
-            text.score_row(summary, "MTIL Last", "mtil_last", "on all datasets, after the last task"),
+            text.score_row(summary, f"{protocol} Transfer", "mtil_transfer", "on datasets that are still to come"),
+            text.score_row(summary, f"{protocol} Avg", "mtil_avg", "on all datasets, mean over tasks"),
+            text.score_row(summary, f"{protocol} Last", "mtil_last", "on all datasets, after the last task"),
         ]
         tables.append(matrix_table("Each dataset among its own classes", details.own["domain_matrix"]))
-    if "xtail_matrix" in details.own:
+    if "xtail_matrix" in details.own and not same_classes:
         rows += [
             text.score_row(summary, "X-TAIL Transfer", "xtail_transfer", "the same three, among all datasets' names"),
             text.score_row(summary, "X-TAIL Average", "xtail_avg", ""),
@@ -75,13 +76,15 @@ def compose(layout: Layout, plan: Plan, summary: Summary, details: Details) -> R
         rows.append(
             text.Row("Attention drift", f"{summary['attention_drift']:.2f}", "", "share that moved on earlier tasks")
         )
+    galleries, reviews = review.review(layout, plan)
     return Report(
         text.verdict(summary, "last accuracy", "last_accuracy"),
         rows,
         Curve("accuracy on seen classes (%)", details.own["accuracy"], details.own["frozen_accuracy"]),
         tables,
-        [_suffering(layout, plan)],
+        [*galleries, _suffering(layout, plan)],
         pictures=_inside_the_model(layout, len(plan.tasks)),
+        reviews=reviews,
     )
 
 
@@ -99,24 +102,24 @@ def _inside_the_model(layout: Layout, tasks: int) -> dict[str, Figure]:
 def _suffering(layout: Layout, plan: Plan) -> Gallery:
     evaluations = [Evaluation.load(layout.evaluation(task + 1)) for task in range(len(plan.tasks))]
     last = evaluations[-1]
-    # Later tasks add their images at the end, so a task's images keep their places.
-    when_learned = last.downstream.frozen
+    scored, names = last.downstream, [name for part in plan.tasks for name in part.names]
+    was_right = scored.frozen == scored.labels
     if every_task := "downstream" in evaluations[0].groups:
-        firsts = [one.downstream.method[one.downstream.tasks == t] for t, one in enumerate(evaluations)]
-        when_learned = np.concatenate(firsts)
-    learned = [(part.dataset, name) for part in plan.tasks for name in part.names]
-    losses = sorted(_losses(last.downstream, when_learned, learned), key=lambda loss: -loss.images)[:GROUPS]
+        for task, one in enumerate(evaluations):
+            own = scored.tasks == task
+            was_right[own] = changes.earlier_right(one.downstream[one.downstream.tasks == task], scored[own]) == 1
+    losses = sorted(_losses(scored, was_right, names, plan.tasks), key=lambda loss: -loss.lost)[:GROUPS]
     unseen = [
         loss
         for part in plan.upstream
         for after in [last.upstream[part.dataset]]
-        for loss in _losses(after, after.frozen, [(part.dataset, name) for name in part.names])
+        for loss in _losses(after, after.frozen == after.labels, part.names, [part])
     ]
-    losses += sorted(unseen, key=lambda loss: -loss.images)[: GROUPS // 2]
+    losses += sorted(unseen, key=lambda loss: -loss.lost)[: GROUPS // 2]
     groups = {
         loss.heading: [
-            Sample(image, [("now", answer)])
-            for image, answer in zip(scored_files(layout, loss.dataset, loss.ids), loss.answers, strict=True)
+            Sample(scored_files(layout, dataset, np.array([number]))[0], [("now", answer)])
+            for dataset, number, answer in loss.images
         ]
         for loss in losses
     }
@@ -125,13 +128,13 @@ def _suffering(layout: Layout, plan: Plan) -> Gallery:
     return Gallery("The classes that suffered most", remark if groups else "No class lost accuracy.", groups)
 
 
-def _losses(after: Predictions, before: Array, classes: list[tuple[str, str]]) -> Iterator[_Loss]:
-    """`classes` gives each label's dataset and name."""
-    for label, (dataset, name) in enumerate(classes):
+def _losses(after: Predictions, was_right: Array, names: list[str], parts: list[Part]) -> Iterator[_Loss]:
+    datasets = [part.dataset for part in parts for _ in part.names]
+    for label, name in enumerate(names):
         members = after.labels == label
-        then, now = members & (before == label), members & (after.method == label)
+        then, now = members & was_right, members & (after.method == label)
         if then.sum() > now.sum():
             shares = " → ".join(f"{100 * right.sum() / members.sum():.0f}%" for right in (then, now))
             rows = np.flatnonzero(then & ~now)[:SAMPLES]
-            answers = [classes[answer][1] for answer in after.method[rows]]
-            yield _Loss(then.sum() - now.sum(), f"{name} ({dataset}): {shares}", dataset, after.ids[rows], answers)
+            images = [(parts[after.tasks[row]].dataset, after.ids[row], names[after.method[row]]) for row in rows]
+            yield _Loss(then.sum() - now.sum(), f"{name} ({datasets[label]}): {shares}", images)

@@ -10,6 +10,7 @@ from keepsight.scenarios.protocol import Scenario
 
 if TYPE_CHECKING:
     from keepsight.artifacts.details import Details, Summary
+    from keepsight.artifacts.facts import Facts
     from keepsight.artifacts.layout import Layout
     from keepsight.artifacts.plan_files import Plan
     from keepsight.artifacts.predictions import Evaluation
@@ -36,10 +37,10 @@ class ClassIncremental(Scenario):
 
         return Backbone(folder, image_size, precision, memory=memory)
 
-    def check(self, layout: Layout, params: Params, cards: Mapping[str, Card]) -> list[list[str]]:
+    def check(self, layout: Layout, params: Params, cards: Mapping[str, Card]) -> Facts:
         from keepsight.scenarios.class_incremental.plan import check
 
-        return check(params, cards)
+        return check(layout, params, cards)
 
     def encode(self, backbone: Backbone, shards: Shards, chosen: Selection, out: Path) -> None:
         from keepsight.scenarios.parts.encoding import features
@@ -67,7 +68,7 @@ class ClassIncremental(Scenario):
 
         assert isinstance(method, Method)
         parts = method.score, method.as_tested, method.attention, method.router_use
-        subject = Subject(*parts, method.prompt_template, method.softmax_factor())
+        subject = Subject(*parts, method.prompt_template, method.softmax_factor)
         with method.backbone.remembering(method.has_fixed_towers()):
             evaluate(layout, plan, subject, method.backbone)
 
@@ -86,4 +87,4 @@ class ClassIncremental(Scenario):
         from keepsight.scenarios.class_incremental.predict import answer
 
         assert isinstance(method, Method)
-        return answer(method, query.images, query.classes())
+        return answer(method, query.images, query.classes(), query.top)

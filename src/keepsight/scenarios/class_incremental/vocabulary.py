@@ -27,7 +27,7 @@ class Vocabulary:
         """
         everything = Classes.join(groups)
         places = first_places(everything.names)
-        self.classes = Classes.join([everything[place : place + 1] for place in places])
+        self.classes = everything.at(places)
         self._texts = Classes.join([reference or groups[0], *groups[1:]]).frozen[places]
         self._labels = {name.casefold(): label for label, name in enumerate(self.classes.names)}
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 
+from keepsight.artifacts.facts import Facts
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.store import Card
 from keepsight.params import Params
 from keepsight.scenarios.parts import planning
 
 
-def check(params: Params, cards: Mapping[str, Card]) -> list[list[str]]:
-    return planning.check(params, cards)
+def check(params: Params, cards: Mapping[str, Card]) -> Facts:
+    return Facts.of_tasks(planning.check(params, cards))
 
 
 def write(layout: Layout, params: Params) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from keepsight.artifacts.facts import Facts
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.store import Card
 from keepsight.errors import KeepsightError
@@ -9,7 +10,7 @@ from keepsight.params import Params
 from keepsight.scenarios.parts import planning
 
 
-def check(params: Params, cards: Mapping[str, Card]) -> list[list[str]]:
+def check(params: Params, cards: Mapping[str, Card]) -> Facts:
     tasks = planning.check(params, cards, trains_every_class=False)
     for number, names in enumerate(tasks, 1):
         if len(names) < 2:
@@ -17,7 +18,7 @@ def check(params: Params, cards: Mapping[str, Card]) -> list[list[str]]:
                 f"Task {number} has only {names[0]}, so every image that it trains on would be a positive. "
                 "Use fewer tasks, with at least two classes each."
             )
-    return tasks
+    return Facts.of_tasks(tasks)
 
 
 def write(layout: Layout, params: Params) -> None:

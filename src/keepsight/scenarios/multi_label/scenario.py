@@ -10,6 +10,7 @@ from keepsight.scenarios.protocol import Scenario
 
 if TYPE_CHECKING:
     from keepsight.artifacts.details import Details, Summary
+    from keepsight.artifacts.facts import Facts
     from keepsight.artifacts.layout import Layout
     from keepsight.artifacts.plan_files import Plan
     from keepsight.artifacts.predictions import Evaluation
@@ -37,7 +38,7 @@ class MultiLabel(Scenario):
 
         return Backbone(folder, image_size, precision, whole_images=True, memory=memory)
 
-    def check(self, layout: Layout, params: Params, cards: Mapping[str, Card]) -> list[list[str]]:
+    def check(self, layout: Layout, params: Params, cards: Mapping[str, Card]) -> Facts:
         from keepsight.scenarios.multi_label.plan import check
 
         return check(params, cards)

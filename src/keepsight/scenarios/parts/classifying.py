@@ -45,12 +45,12 @@ class Scored:
             if scores is not None and times
         }
 
-    def within(self, part: int, classes: slice) -> Predictions:
-        """One part's images, among its own classes."""
+    def within(self, part: int, classes: list[int]) -> Predictions:
+        """One part's images, among these classes, which are in rising order."""
         rows = self.test.parts == part
-        ids, labels = self.test.ids[rows], self.test.labels[rows] - classes.start
-        frozen = np.full(len(ids), NO_ANSWER) if self.frozen is None else self.frozen[rows, classes].argmax(1)
-        return Predictions(ids, np.zeros_like(ids), labels, self.method[rows, classes].argmax(1), frozen)
+        ids, labels = self.test.ids[rows], np.searchsorted(classes, self.test.labels[rows])
+        frozen = np.full(len(ids), NO_ANSWER) if self.frozen is None else self.frozen[rows][:, classes].argmax(1)
+        return Predictions(ids, np.zeros_like(ids), labels, self.method[rows][:, classes].argmax(1), frozen)
 
 
 @torch.no_grad()

@@ -38,6 +38,6 @@ def features(backbone: Backbone, shards: Shards, chosen: Selection, out: Path) -
 def zero_shot(backbone: Backbone, shards: Shards, chosen: Selection, out: Path) -> None:
     frozen = features(backbone, shards, chosen, out)
     accuracy = None
-    if backbone.info.has_text and shards.card.kind == "single-label":
+    if backbone.info.has_text and shards.card.kind == "single-label" and len(frozen.ids):
         accuracy = 100 * int(((frozen.images @ frozen.texts.T).argmax(1) == frozen.labels).sum()) / len(frozen.ids)
     Baseline(accuracy, len(frozen.ids)).save(out)

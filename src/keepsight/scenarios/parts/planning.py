@@ -1,7 +1,8 @@
 """Which classes each task teaches: the part of the `plan` stage that all scenarios share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -26,35 +27,50 @@ class Curriculum:
     classes: int | Literal["half"] | None  # keep only so many, from the start of the order
     order: Order
     order_seed: int
-    score_after: str = "every"
 
 
 def curriculum(params: Params) -> Curriculum:
     return Curriculum(
         params.downstream,
         params.appended,
-        len(params.tasks),
+        len(params.tasks) - len(params.edits),
         params.base,
         params.classes,
         params.order,
         params.order_seed,
-        params.score_after,
     )
 
 
 def check(
-    params: Params, cards: Mapping[str, Card], trains_every_class: bool = True, names_may_overlap: bool = False
+    params: Params,
+    cards: Mapping[str, Card],
+    trains_every_class: bool = True,
+    names_may_overlap: bool = False,
+    updates: bool = False,
 ) -> list[list[str]]:
-    """Refuse, from the cards alone, a plan that could not be trained or scored. Returns each task's classes."""
+    """Refuse, from the cards alone, a plan that could not be trained or scored. Returns each task's classes.
+
+    With `updates`, an appended dataset may repeat any class, and needs no images to score.
+    """
+    if lone := [
+        name for name in (params.downstream, *params.upstream) if name in cards and len(cards[name].classes) < 2
+    ]:
+        raise KeepsightError(
+            f"{lone[0]} has one class, so it can only be appended: `keepsight use --append {lone[0]}`."
+        )
     tasks: list[list[str]] = []
     for number, (dataset, labels) in enumerate(assign(curriculum(params), cards), 1):
-        _check_training_images(dataset, cards[dataset], labels, trains_every_class)
-        _check_scored_images(number, cards[dataset], labels, params.scored_on)
+        is_update = updates and dataset != params.downstream
+        _check_training_images(dataset, cards[dataset], labels, trains_every_class and not is_update)
         tasks.append([cards[dataset].classes[label] for label in labels])
+        if is_update:
+            continue
+        _check_scored_images(number, cards[dataset], labels, params.scored_on)
         earlier = {name.casefold() for names in tasks[:-1] for name in names}
         repeated = [name for name in tasks[-1] if name.casefold() in earlier]
         if repeated and (not names_may_overlap or len(repeated) == len(labels)):
-            raise KeepsightError(f"Every task must teach new classes, but these come twice: {brief(repeated)}.")
+            advice = " For more photos of them, set `appending: update` in params.yaml." * names_may_overlap
+            raise KeepsightError(f"Every task must teach new classes, but these come twice: {brief(repeated)}.{advice}")
     return tasks
 
 
@@ -76,44 +92,53 @@ def assign(curriculum: Curriculum, cards: Mapping[str, Card]) -> list[tuple[str,
     return tasks
 
 
-def write(
-    layout: Layout,
-    curriculum: Curriculum,
-    upstream: Sequence[str],
-    looks_ahead: bool = False,
-    scores_rest: bool = False,
-) -> None:
-    """With `looks_ahead`, later tasks are scored too. With `scores_rest`, so are the classes that no task teaches."""
-    shards = {name: Shards(layout.shards(name)) for name in (curriculum.downstream, *curriculum.appended, *upstream)}
-    tasks = assign(curriculum, {name: dataset.card for name, dataset in shards.items()})
+class Sources:
+    """Stamps parts with the digests of what they read, so that a stage that reads a plan depends on that."""
 
-    def part(name: str, labels: Sequence[int], folder: Callable[[str], Path]) -> Part:
-        encoded = features.FEATURES.read(folder(name) / features.INFO_FILE)
-        digests = {"shards": shards[name].digest(encoded["split"]), "features": encoded["digest"]}
-        return Part(name, list(labels), [shards[name].card.classes[label] for label in labels], digests)
+    def __init__(self, layout: Layout, datasets: Sequence[str]) -> None:
+        self.layout, self.shards = layout, {name: Shards(layout.shards(name)) for name in datasets}
+        self._encoded = cache(lambda folder: features.FEATURES.read(folder / features.INFO_FILE))
+        self._banks = cache(lambda name: views.VIEWS.read(layout.views(name) / views.INFO_FILE))
 
-    trained = [part(name, labels, layout.features) for name, labels in tasks]
-    scored = [part(name, labels, layout.zero_shot) for name, labels in tasks]
-    others = [part(name, range(len(shards[name].card.classes)), layout.zero_shot) for name in upstream]
-    transfer = [one for one in others if shards[one.dataset].card.kind == "multi-label"]
-    others = [one for one in others if one not in transfer]
-    Plan(trained, others).save(similarity_file(layout.plan))
-    for training, scoring in zip(trained, scored, strict=True):
-        bank = views.VIEWS.read(layout.views(training.dataset) / views.INFO_FILE)
-        training.digests["views"] = bank["digest"]
-        if "texts_digest" in bank:
-            scoring.digests["texts"] = bank["texts_digest"]
-    unlearned, name = [], curriculum.downstream
-    rest = sorted(
-        {*range(len(shards[name].card.classes))} - {one for of, labels in tasks if of == name for one in labels}
-    )
-    if scores_rest and rest and set(rest) & set(features.Features.load(layout.zero_shot(name)).labels.tolist()):
-        unlearned = [replace(part(name, rest, layout.zero_shot), digests=scored[0].digests)]
+    def scored_split(self, dataset: str) -> str:
+        return str(self._encoded(self.layout.zero_shot(dataset))["split"])
+
+    def part(self, dataset: str, labels: Sequence[int]) -> Part:
+        return Part(dataset, list(labels), [self.shards[dataset].card.classes[label] for label in labels], {})
+
+    def whole(self, dataset: str) -> Part:
+        """All its classes, for scoring."""
+        part = self.part(dataset, range(len(self.shards[dataset].card.classes)))
+        return self._stamped(part, self.layout.zero_shot(dataset))
+
+    def for_similarity(self, part: Part) -> Part:
+        return self._stamped(part, self.layout.features(part.dataset))
+
+    def for_training(self, part: Part) -> Part:
+        return self._stamped(part, self.layout.features(part.dataset), views=self._banks(part.dataset)["digest"])
+
+    def for_scoring(self, part: Part) -> Part:
+        texts = self._banks(part.dataset).get("texts_digest")
+        return self._stamped(part, self.layout.zero_shot(part.dataset), **{"texts": texts} if texts else {})
+
+    def _stamped(self, part: Part, folder: Path, **more: str) -> Part:
+        encoded = self._encoded(folder)
+        digests = {"shards": self.shards[part.dataset].digest(encoded["split"]), "features": encoded["digest"]}
+        return replace(part, digests=digests | more)
+
+
+def write(layout: Layout, curriculum: Curriculum, upstream: Sequence[str], looks_ahead: bool = False) -> None:
+    """For tasks that only add classes. With `looks_ahead`, later tasks are scored too."""
+    sources = Sources(layout, [curriculum.downstream, *curriculum.appended, *upstream])
+    cards = {name: shards.card for name, shards in sources.shards.items()}
+    tasks = [sources.part(*task) for task in assign(curriculum, cards)]
+    trained, scored = list(map(sources.for_training, tasks)), list(map(sources.for_scoring, tasks))
+    transfer = [sources.whole(name) for name in upstream if cards[name].kind == "multi-label"]
+    others = [sources.whole(name) for name in upstream if cards[name].kind != "multi-label"]
+    Plan(list(map(sources.for_similarity, tasks)), others).save(similarity_file(layout.plan))
     for task in range(1, len(tasks) + 1):
         Plan(trained[:task], []).save(train_file(layout.plan, task))
-        skips = curriculum.score_after == "last" and task < len(tasks)
-        ahead = scored[task:] if looks_ahead and not skips else []
-        Plan(scored[:task], others, transfer, ahead, skips, [] if skips else unlearned).save(
+        Plan(scored[:task], others, transfer, scored[task:] if looks_ahead else []).save(
             evaluate_file(layout.plan, task)
         )
 
@@ -132,7 +157,7 @@ def _check_training_images(dataset: str, card: Card, labels: Sequence[int], ever
 def _check_scored_images(number: int, card: Card, labels: Sequence[int], scored_on: str) -> None:
     # Validation images are held out of the classes that have a training image to spare.
     spare = [count - 1 for count in card.counts["train"]]
-    scored = card.counts["test"] if scored_on == "test" else card.counts.get("val", spare)
+    scored = card.counts.get("test", [0] * len(spare)) if scored_on == "test" else card.counts.get("val", spare)
     if not any(scored[label] for label in labels):
         names = brief(card.classes[label] for label in labels)
         raise KeepsightError(f"Task {number} ({names}) has no {scored_on} image. Add some, or use fewer tasks.")

@@ -13,9 +13,10 @@ from keepsight.artifacts import embeddings
 from keepsight.artifacts.features import Features
 from keepsight.artifacts.images import Blob
 from keepsight.artifacts.layout import Layout
-from keepsight.artifacts.plan_files import Part
+from keepsight.artifacts.plan_files import Part, firsts
 from keepsight.artifacts.shards import Shards
 from keepsight.artifacts.views import ViewBank
+from keepsight.backbones.backbone import Backbone
 from keepsight.learning.inputs import Classes, Images, fill
 from keepsight.metrics.arrays import Array
 
@@ -27,11 +28,20 @@ class Labelled:
     ids: Array  # [N], within each image's dataset and split
     parts: Array  # [N], the position of each image's part
 
+    def __getitem__(self, chosen: Array) -> "Labelled":
+        """By a mask."""
+        images = self.images[torch.from_numpy(np.flatnonzero(chosen))]
+        return Labelled(images, self.labels[chosen], self.ids[chosen], self.parts[chosen])
+
 
 class Reader:
     """Reads parts with their frozen features. `folder` is `Layout.features` or `Layout.zero_shot`."""
 
-    def __init__(self, layout: Layout, folder: Callable[[str], Path], device: torch.device) -> None:
+    def __init__(
+        self, layout: Layout, folder: Callable[[str], Path], device: torch.device, backbone: Backbone | None = None
+    ) -> None:
+        """`backbone` encodes the names of renamed classes. Only a method that leaves its texts alone has any."""
+        self._backbone = backbone
         self._shards = cache(lambda name: Shards(layout.shards(name)))
         self._features = cache(lambda name: Features.load(folder(name)))
         self._layout, self._device, self._folder = layout, device, folder
@@ -41,27 +51,27 @@ class Reader:
     def classes(self, parts: Sequence[Part]) -> Classes:
         return Classes.join([self._classes(part) for part in parts])
 
-    def reference(self, parts: Sequence[Part]) -> Classes:
+    def reference(self, parts: Sequence[Part], template: str | None = None) -> Classes:
         """Learned classes as the frozen model is asked about them: in the method's own wording, if it has one."""
         classes = self.classes(parts)
         if not all("texts" in part.digests for part in parts):
             return classes
-        texts = [ViewBank.load_texts(self._layout.views(part.dataset))[part.labels] for part in parts]
-        return replace(classes, frozen=torch.tensor(np.concatenate(texts), device=self._device))
+        texts = [
+            self._texts(part, ViewBank.load_texts(self._layout.views(part.dataset)), [template or "{}"])
+            for part in parts
+        ]
+        return replace(classes, frozen=torch.cat(texts))
 
     def images(self, parts: Sequence[Part], start: int = 0) -> Labelled:
         """The images of `parts[start:]`."""
-        images, labels, ids, positions = [], [], [], []
-        for position, part in list(enumerate(parts))[start:]:
+        images, columns = [], []
+        for position, (part, first) in list(enumerate(zip(parts, firsts(parts), strict=False)))[start:]:
             features = self._features(part.dataset)
-            first = sum(len(earlier.labels) for earlier in parts[:position])
-            relabel = {label: first + place for place, label in enumerate(part.labels)}
-            rows = np.flatnonzero(np.isin(features.labels, part.labels))
+            targets = np.array(part.targets(first, features.labels_by_id()), dtype=np.int64)
+            rows = np.flatnonzero(targets >= 0)
             images.append(self._images(part.dataset, rows))
-            labels += [relabel[label] for label in features.labels[rows].tolist()]
-            ids += features.ids[rows].tolist()
-            positions += [position] * len(rows)
-        return Labelled(Images.join(images), np.array(labels), np.array(ids), np.array(positions))
+            columns.append((targets[rows], features.ids[rows], np.full(len(rows), position)))
+        return Labelled(Images.join(images), *map(np.concatenate, zip(*columns, strict=True)))
 
     def everything(self, dataset: str) -> tuple[Images, Array, Array]:
         """All chosen images of a dataset, their ids [N], and the classes that each shows, bool [N, C]."""
@@ -96,6 +106,14 @@ class Reader:
         return dict(zip(images, embeddings.blobs(folder), strict=True)), embeddings.shape(folder)
 
     def _classes(self, part: Part) -> Classes:
-        prompts = fill(self._shards(part.dataset).card.templates, part.names)
-        texts = self._features(part.dataset).texts[part.labels]
-        return Classes(tuple(part.names), prompts, torch.tensor(texts, device=self._device), tuple(part.ids))
+        templates = self._shards(part.dataset).card.templates
+        texts = self._texts(part, self._features(part.dataset).texts, templates)
+        return Classes(tuple(part.names), fill(templates, part.names), texts, tuple(part.ids))
+
+    @torch.no_grad()
+    def _texts(self, part: Part, stored: Array, templates: Sequence[str]) -> Tensor:
+        texts = torch.tensor(stored[part.labels], device=self._device)
+        for place in part.renamed if texts.numel() else ():
+            assert self._backbone
+            texts[place] = self._backbone.encode_classes(fill(templates, [part.names[place]]))[0]
+        return texts

@@ -12,14 +12,14 @@ from keepsight.report.content import Table
 GROUPS, SAMPLES = 4, 4  # the most that a gallery shows: classes, and images of each
 
 
-def matrix_table(title: str, matrix: Sequence[Sequence[float]], remark: str = "", first: int = 1) -> Table:
+def matrix_table(title: str, matrix: Sequence[Sequence[float | None]], remark: str = "", first: int = 1) -> Table:
     """A row after each scored task, and a column for each. With `first` at 0, the first row is the frozen model's."""
-    top = max(100, *(value for row in matrix for value in row))
+    top = max(100, *(value or 0 for row in matrix for value in row))
     return Table(
         title,
         ["after", *(f"task {task + 1}" for task in range(len(matrix[-1])))],
         [[f"task {task}" if task else "none", *map(text.number, row)] for task, row in enumerate(matrix, first) if row],
-        [[value / top for value in row] for row in matrix if row],
+        [[(value or 0) / top for value in row] for row in matrix if row],
         remark,
     )
 

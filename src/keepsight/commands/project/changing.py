@@ -1,0 +1,49 @@
+"""The changes that `keepsight use` makes to a classifier: more photos, edits of its classes, and undoing the last."""
+
+from pathlib import Path
+from typing import Any
+
+from keepsight.artifacts.layout import Layout
+from keepsight.artifacts.store import Card, stored_names
+from keepsight.commands.project.choice import Choice
+from keepsight.data import corrections
+from keepsight.errors import KeepsightError
+from keepsight.learning import configuration, lifecycle
+from keepsight.params import Edit, Params
+
+
+def undo(values: dict[str, Any]) -> str:
+    """Take the last edit or appended dataset out of the params. The caller shortens `tasks`."""
+    last = [values["downstream"], *values["appended"]][-1]
+    if places := [place for place, edit in enumerate(values["edits"]) if edit["after"] == last]:
+        undone = Edit.model_validate(values["edits"][places[-1]]).described()
+        values["edits"] = [edit for place, edit in enumerate(values["edits"]) if place != places[-1]]
+    elif values["appended"]:
+        undone, values["appended"] = f"append {last}", values["appended"][:-1]
+    else:
+        raise KeepsightError("There is no change to undo: nothing was appended or edited.")
+    return f"Undid the last change: {undone}."
+
+
+def edit_of(layout: Layout, choice: Choice, learned: list[str]) -> dict[str, Any] | None:
+    """The entry for `edits`, if the choice has any."""
+    parts = {key: value for key, value in choice.edit.items() if value}
+    if "correct" in parts:
+        stored = [name for name in learned if name in stored_names(layout.data)]
+        parts["correct"] = corrections.read(Path(parts["correct"]).expanduser(), layout.data, stored)
+    return {"after": learned[-1], **parts} if parts else None
+
+
+def appends_as_update(layout: Layout, params: Params) -> bool:
+    """Whether the last appended dataset should update the classes of the same names.
+
+    A method that cannot revisit a class keeps such names apart, unless the dataset has nothing else.
+    """
+    if params.scenario != "class_incremental":
+        return False
+    config = configuration.resolve(layout.root / "gin", params.method, params.tuning, params.bindings)
+    if lifecycle.can(configuration.build(config), "revisit"):
+        return True
+    stored = [name for name in params.learned if name in stored_names(layout.data)]
+    *earlier, last = [{name.casefold() for name in Card.load(layout.data / one).classes} for one in stored] or [set()]
+    return bool(earlier) and last <= set().union(*earlier)
