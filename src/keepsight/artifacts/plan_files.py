@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 from keepsight.artifacts.facts import Change
 from keepsight.artifacts.storage import Format
@@ -73,7 +74,9 @@ class Plan:
     @classmethod
     def load(cls, path: Path) -> "Plan":
         stored = PLAN.read(path)
-        lists = {key: [Part(**part) for part in one] for key, one in stored.items() if isinstance(one, list)}
+        lists: dict[str, Any] = {
+            key: [Part(**part) for part in one] for key, one in stored.items() if isinstance(one, list)
+        }
         return cls(**stored | lists)
 
 

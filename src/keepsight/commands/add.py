@@ -67,7 +67,7 @@ def add(layout: Layout, request: Request) -> str:
 
 def _sides(folder: Path, seed: int) -> dict[bytes, str]:
     """The split of each image of a dataset that is being replaced, if we drew that split with this seed."""
-    sides = {}
+    sides: dict[bytes, str] = {}
     with suppress(KeepsightError, OSError, zipfile.BadZipFile):  # a damaged dataset is a good reason to replace it
         card = Card.load(folder)
         for split in card.counts if card.origin.endswith(f"with seed {seed}") else ():

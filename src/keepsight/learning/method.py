@@ -100,7 +100,7 @@ class Method(Learner[Task]):
         """The factor under which a softmax of `score` gives probabilities. None if there is no such factor."""
         return self.backbone.info.logit_scale if type(self).score is Method.score else None
 
-    def text_features(self, classes: Classes) -> Tensor:
+    def frozen_texts(self, classes: Classes) -> Tensor:
         """-> [C, D], unit. For a method that leaves the text tower as it is."""
         if self.prompt_template is None or not self.backbone.info.has_text:
             return classes.frozen

@@ -149,7 +149,7 @@ class Lada(FrozenHeadMethod):
         labels, scale = self.labels_of(classes.names), self.backbone.info.logit_scale
         if all(labels):
             return by_name(self.head_scores(images), labels, unseen=0.0)
-        frozen = scale * cosines(images.frozen, self.text_features(classes))
+        frozen = scale * cosines(images.frozen, self.frozen_texts(classes))
         by_text = by_name(scale * cosines(images.frozen, self.learned.texts), labels, unseen=frozen)
         with_memory = by_name(self.head_scores(images), labels, unseen=frozen)  # m > 0, so a learned name stays on top
         return torch.where(is_learned(labels).to(frozen.device)[by_text.argmax(1), None], with_memory, by_text)

@@ -72,7 +72,7 @@ class Proker(FrozenHeadMethod):
 
     def score(self, images: Images, classes: Classes) -> Tensor:
         """s(x) + k(x, X) (K/λ + I)⁻¹ (Y - s(X)), where an unseen name's column of Y is 0."""
-        labels, texts = self.labels_of(classes.names), self.text_features(classes).cpu()
+        labels, texts = self.labels_of(classes.names), self.frozen_texts(classes).cpu()
         x = normalize(images.frozen.cpu(), dim=1)
         if not any(labels):
             return x @ texts.T

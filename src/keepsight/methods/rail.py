@@ -60,7 +60,7 @@ class Rail(FrozenHeadMethod):
 
     def score(self, images: Images, classes: Classes) -> Tensor:
         """The gate: where zero-shot's best name is unseen, its probabilities stand. Elsewhere f is mixed in."""
-        labels, by_text = self.labels_of(classes.names), cosines(images.frozen, self.text_features(classes)).cpu()
+        labels, by_text = self.labels_of(classes.names), cosines(images.frozen, self.frozen_texts(classes)).cpu()
         if not any(labels):
             return by_text
         zero_shot = (self.backbone.info.logit_scale * by_text).softmax(1)

@@ -60,7 +60,7 @@ class Rapf(Method):
             nn.init.eye_(self.learned.map.weight)
 
     def learn(self, task: Task, trainer: Trainer) -> None:
-        texts, mapping, gaussians = self.text_features(task.seen), self.learned.map, self.learned.gaussians
+        texts, mapping, gaussians = self.frozen_texts(task.seen), self.learned.map, self.learned.gaussians
         old, new = (torch.cdist(texts[: task.first], texts[task.first :]) < self.neighbour_distance).nonzero().T
         turns, before = itertools.cycle(torch.randperm(task.first).tolist()), mapping.weight.clone()
 
@@ -87,7 +87,7 @@ class Rapf(Method):
         return True
 
     def score(self, images: Images, classes: Classes) -> Tensor:
-        return cosines(self.learned.map(images.frozen), self.text_features(classes))
+        return cosines(self.learned.map(images.frozen), self.frozen_texts(classes))
 
     def scorer(self, classes: Classes) -> nn.Module | None:
         return self.feature_scorer(classes)

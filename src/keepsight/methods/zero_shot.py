@@ -25,7 +25,7 @@ class ZeroShot(Method):
         return True
 
     def score(self, images: Images, classes: Classes) -> Tensor:
-        return cosines(images.frozen, self.text_features(classes))
+        return cosines(images.frozen, self.frozen_texts(classes))
 
     def scorer(self, classes: Classes) -> nn.Module | None:
         return self.feature_scorer(classes)

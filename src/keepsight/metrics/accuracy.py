@@ -73,7 +73,7 @@ def harmonic_mean(first: float, second: float) -> float:
 
 def transfer_avg_last(matrix: Matrix, protocol: str = "mtil") -> dict[str, float]:
     """The three figures of MTIL and of X-TAIL, from every dataset's accuracy after every task."""
-    table = np.array(matrix)
+    table: Array = np.array(matrix)
     transfer = np.mean([table[:task, task].mean() for task in range(1, len(table))])
     figures = {"transfer": transfer, "avg": table.mean(), "last": table[-1].mean()}
     return {f"{protocol}_{name}": float(value) for name, value in figures.items()}

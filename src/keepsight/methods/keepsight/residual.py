@@ -78,7 +78,7 @@ class KeepsightResidual(FrozenHeadMethod):
             for part in positions.split(_IMAGES_AT_ONCE) if len(positions) else ():
                 new = Rows.of_images(torch.cat(self.depths(task.images[part]), dim=1))
                 classes[label] = (classes[label] + new).merged(share, self.widths)
-        texts = self.backbone.info.logit_scale * self.text_features(task.seen).cpu()
+        texts = self.backbone.info.logit_scale * self.frozen_texts(task.seen).cpu()
         self.fit(Memory.of([rows.merged(share, self.widths) for rows in classes]), texts)
         trainer.log |= {"trust_in_texts": float(self.prior.trust), "rows": len(self.coefficients)}
 
@@ -119,7 +119,7 @@ class KeepsightResidual(FrozenHeadMethod):
         return self.scale * torch.cat([self.regression(part)[0] for part in in_parts(images)])
 
     def text_scores(self, images: Images, classes: Classes) -> Tensor:
-        return self.backbone.info.logit_scale * cosines(images.frozen, self.text_features(classes)).cpu()
+        return self.backbone.info.logit_scale * cosines(images.frozen, self.frozen_texts(classes)).cpu()
 
     def score(self, images: Images, classes: Classes) -> Tensor:
         """Logits, for any mix of learned and unseen names."""

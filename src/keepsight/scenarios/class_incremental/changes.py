@@ -38,7 +38,8 @@ def table(change: dict[str, Any]) -> Table:
         return text.number(100 * right / images) if images else ""
 
     classes = sorted(change["classes"], key=lambda one: (one["after"] == one["before"], one["after"] - one["before"]))
-    total = {"name": "all classes"} | {key: sum(one[key] for one in classes) for key in classes[0] if key != "name"}
+    total: dict[str, Any] = {key: sum(one[key] for one in classes) for key in classes[0] if key != "name"}
+    total["name"] = "all classes"
     rows = [
         [
             one["name"],

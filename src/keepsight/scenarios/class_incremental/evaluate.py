@@ -73,7 +73,8 @@ def evaluate(layout: Layout, plan: Plan, method: Subject, backbone: Backbone) ->
 
 def _whole_datasets(method: Subject, reader: Reader, plan: Plan, scored: Scored) -> dict[str, Predictions]:
     """Every task's dataset, learned or not: among its own names as in MTIL, and among all tasks' as in X-TAIL."""
-    parts, groups = [*plan.tasks, *plan.ahead], {}
+    parts = [*plan.tasks, *plan.ahead]
+    groups: dict[str, Predictions] = {}
     classes, texts = (
         reader.classes(parts).worded(method.prompt_template),
         reader.reference(parts, method.prompt_template).frozen,

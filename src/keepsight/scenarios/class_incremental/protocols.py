@@ -21,7 +21,7 @@ def xtail(evaluations: Sequence[Evaluation]) -> dict[str, float]:
 
 def base_to_novel(last: Evaluation) -> dict[str, float]:
     """Each half among its own names, and both among all names, for the method and for the frozen model."""
-    found = {}
+    found: dict[str, float] = {}
     for prefix, model in (("", "method"), ("frozen_", "frozen")):
         base, novel = _accuracy(model, last.downstream), _accuracy(model, last.groups["novel"])
         halves = last.under("halves")
