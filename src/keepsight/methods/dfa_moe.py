@@ -1,9 +1,9 @@
 """DFA-MoE ("Don't Forget Why You Started", ICML 2026). See docs/methods/dfa-moe.md."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import gin
 import torch
@@ -11,6 +11,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
+from keepsight.artifacts.facts import Change
 from keepsight.backbones.backbone import Backbone
 from keepsight.learning.inputs import Classes, PixelExamples, Task
 from keepsight.learning.trainer import Trainer
@@ -80,6 +81,8 @@ def contrastive_loss(
 @gin.configurable
 @dataclass(kw_only=True, eq=False)
 class DfaMoe(TowerTuning):
+    supports: ClassVar[Set[Change]] = frozenset({"add", "revisit"})
+
     # The authors' keys. gin/dfa-moe.gin says what each means.
     epochs_a: NonNegativeInt
     epochs_b: NonNegativeInt

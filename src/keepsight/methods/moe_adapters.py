@@ -1,11 +1,13 @@
 """MoE-Adapters (Yu et al., CVPR 2024), in its class-incremental form. See docs/methods/baselines.md."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
+from typing import ClassVar
 
 import gin
 from pydantic import PositiveInt
 
+from keepsight.artifacts.facts import Change
 from keepsight.backbones.backbone import Backbone
 from keepsight.methods.parts.experts import SCALE, Experts, Mixture, RouterLog, adapt
 from keepsight.methods.parts.tuning import Fraction, SequentialTuning
@@ -14,6 +16,8 @@ from keepsight.methods.parts.tuning import Fraction, SequentialTuning
 @gin.configurable
 @dataclass(kw_only=True, eq=False)
 class MoeAdapters(SequentialTuning):
+    supports: ClassVar[Set[Change]] = frozenset({"add", "revisit"})
+
     num_experts: PositiveInt
     top_k: PositiveInt
     rank: PositiveInt

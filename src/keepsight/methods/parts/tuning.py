@@ -1,15 +1,14 @@
 """What methods that tune the towers share: cross-entropy over class prompts, under AdamW."""
 
-from collections.abc import Callable, Set
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from keepsight.artifacts.facts import Change
 from keepsight.learning.augmentation import Augmentation, augmented, slightly_cropped
 from keepsight.learning.inputs import Classes, Images, PixelExamples, Task
 from keepsight.learning.method import Method, cosines
@@ -21,8 +20,6 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 @dataclass(kw_only=True, eq=False)
 class TowerTuning(Method):
     """The settings and steps that do not depend on which weights are trained."""
-
-    supports: ClassVar[Set[Change]] = frozenset({"add", "revisit"})
 
     batch_size: PositiveInt
     weight_decay: NonNegativeFloat

@@ -1,13 +1,16 @@
 """Tuning the towers' own weights: all of them, or low-rank updates of those of attention."""
 
 import math
+from collections.abc import Set
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import register_parametrization
 
+from keepsight.artifacts.facts import Change
 from keepsight.backbones.backbone import Backbone
 from keepsight.backbones.towers import Tower
 from keepsight.methods.parts.tuning import SequentialTuning
@@ -29,6 +32,8 @@ class LowRankUpdate(nn.Module):
 
 @dataclass(kw_only=True, eq=False)
 class WeightTuning(SequentialTuning):
+    supports: ClassVar[Set[Change]] = frozenset({"add", "revisit"})
+
     lora_rank: PositiveInt | None = None  # None trains every weight of both towers
 
     def attach(self, backbone: Backbone) -> None:
