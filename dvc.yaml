@@ -129,8 +129,8 @@ stages:
 
   novelty:
     cmd: python -m stages.novelty
-    deps: [work/code/novelty.json, work/plan]
-    params: [scenario, tasks]
+    deps: [work/code/novelty.json, work/plan/taught.json]
+    params: [scenario]
     outs: [work/novelty]
 
   similarity:

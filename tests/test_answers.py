@@ -69,8 +69,16 @@ def test_reject_turns_away_strangers_and_its_rate_is_adjustable(model):
 def test_the_threshold_keeps_its_promise_on_new_images(rate):
     random, labels = np.random.RandomState(0), np.arange(4).repeat(250)
     train, new = ((random.randn(1000, 12) * np.arange(1, 13) + 9 * labels[:, None]).astype("f") for _ in range(2))
-    novelty = Novelty.fit([train, train[:, :5]], labels, ranks(labels, 0))
+    novelty = Novelty.fit([train, train[:, :5]], labels, ranks(labels, 0), np.eye(4, 12))
     assert np.mean(novelty.distances([new, new[:, :5]]) > novelty.threshold(rate)) == pytest.approx(rate, abs=0.035)
+
+
+def test_an_image_that_is_near_all_classes_and_like_none_is_rejected():
+    random, labels = np.random.RandomState(0), np.arange(8).repeat(30)
+    train = (np.eye(8, 64)[labels] + 0.15 * random.randn(240, 64)).astype("f")
+    novelty, bland = Novelty.fit([train], labels, ranks(labels, 0), np.eye(8, 64)), train.mean(0, keepdims=True)
+    assert np.linalg.norm(bland - np.eye(8, 64)[0]) < np.linalg.norm(train - np.eye(8, 64)[labels], axis=1).mean()
+    assert novelty.distances([bland]) > novelty.threshold(0.05)
 
 
 def test_bytes_arrays_and_broken_files_each_get_a_row(model, tmp_path):

@@ -38,7 +38,7 @@ def test_one_call_goes_from_a_folder_to_a_summary_and_a_model(run, tmp_path):
     assert done.folder == tmp_path / "keepsight-run"
     assert done.summary == json.loads((done.folder / "results/summary.json").read_text())
     assert (done.summary["method"], done.summary["scr"], done.details.stamp.tasks[1]) == (
-        "gda",
+        "keepsight",
         0,
         ["dog", "eel", "fox"],
     )

@@ -8,6 +8,7 @@ from keepsight.metrics.novelty import Novelty
 NOVELTY = Format("keepsight-novelty", 1)
 INFO_FILE = "novelty.json"
 ARRAYS_FILE = "novelty.safetensors"
+_PLAIN = ("texts", "weights", "held_out")
 
 
 def save(folder: Path, novelty: Novelty | None) -> None:
@@ -16,7 +17,7 @@ def save(folder: Path, novelty: Novelty | None) -> None:
     if novelty:
         lists = {"whitening": novelty.whitenings, "means": novelty.means}
         arrays = {f"{name}.{depth}": one for name, by_depth in lists.items() for depth, one in enumerate(by_depth)}
-        write_arrays(folder / ARRAYS_FILE, arrays | {"weights": novelty.weights, "held_out": novelty.held_out})
+        write_arrays(folder / ARRAYS_FILE, arrays | {name: getattr(novelty, name) for name in _PLAIN})
 
 
 def load(folder: Path) -> Novelty | None:
@@ -25,4 +26,4 @@ def load(folder: Path) -> Novelty | None:
         return None
     arrays = read_arrays(folder / ARRAYS_FILE)
     whitenings, means = ([arrays[f"{name}.{depth}"] for depth in depths] for name in ("whitening", "means"))
-    return Novelty(whitenings, means, arrays["weights"], arrays["held_out"])
+    return Novelty(whitenings, means, *(arrays[name] for name in _PLAIN))

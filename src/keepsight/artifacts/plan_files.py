@@ -98,6 +98,11 @@ def evaluate_file(folder: Path, task: int) -> Path:
     return folder / f"evaluate-{task}.json"
 
 
+def taught_file(folder: Path) -> Path:
+    """The training images and their classes after the last task. It does not change with the method."""
+    return folder / "taught.json"
+
+
 def similarity_file(folder: Path) -> Path:
     """All tasks' training images, and the upstream sets."""
     return folder / "similarity.json"

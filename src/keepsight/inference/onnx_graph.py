@@ -52,7 +52,8 @@ def write(model: Model, name: str, probes: Sequence[Blob], folder: Path) -> None
 
 
 def _trace(graph: nn.Module, example: Tensor, name: str, path: Path) -> None:
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for talker in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(talker).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         try:
             program = torch.export.export(graph, (example,), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])

@@ -1,4 +1,9 @@
-"""How far an image lies from every learned class, by Mahalanobis distances at several depths (Lee et al., 2018)."""
+"""How unlike every learned class an image is, from frozen features alone.
+
+It adds two groups of signs, each in standard deviations of held-out training images. The first asks whether the image
+is far from every class: Mahalanobis distances at several depths (Lee et al., 2018). A plain or blurred image is far
+from nothing, so the second asks whether no class stands out, by distance or by its text.
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,31 +15,36 @@ from keepsight.metrics.arrays import Array
 
 FOLDS = 4
 SHRINKAGE = 1.0  # times the mean variance
+LEAST_SPREAD = 0.005
 
 
 @dataclass(frozen=True)
 class Novelty:
-    whitenings: list[Array]  # [d, d] at each depth
+    whitenings: list[Array]  # [d, d] at each depth. The first depth is the tower's output.
     means: list[Array]  # [C, d] at each depth, whitened
-    weights: Array  # [depths]: 1 over the spread of held-out images' log distances
+    texts: Array  # [C, D], or [C, 0] with no text tower
+    weights: Array  # of the signs
     held_out: Array  # the distances of training images that were held out, in rising order
 
     @classmethod
-    def fit(cls, depths: Sequence[Array], labels: Array, places: Array) -> "Novelty":
+    def fit(cls, depths: Sequence[Array], labels: Array, places: Array, texts: Array) -> "Novelty":
         """Unit features [N, d] at each depth. `places` numbers the images of each class from 0."""
-        spare, found = np.bincount(labels)[labels] > 1, [np.empty((0, len(depths)))]
+        spare, found = np.bincount(labels)[labels] > 1, [np.empty((0, len(depths) + 2))]
         for held in (spare & (places % FOLDS == fold) for fold in range(FOLDS)):
             if held.any():
-                found.append(np.transpose([_log_distances(x[held], *_fitted(x[~held], labels[~held])) for x in depths]))
-        distances = np.concatenate(found)
-        weights = 1 / distances.std(0).clip(min=0.02) if len(distances) else np.ones(len(depths))
+                found.append(
+                    _signs([x[held] for x in depths], [_fitted(x[~held], labels[~held]) for x in depths], texts)
+                )
+        signs = np.concatenate(found)
+        weights = np.concatenate([_weights(signs[:, :-2]), _weights(signs[:, -2:])])
         whitenings, means = zip(*(_fitted(x, labels) for x in depths), strict=True)
-        return cls(list(whitenings), list(means), weights, np.sort(distances @ weights))
+        return cls(list(whitenings), list(means), texts, weights, np.sort(signs @ weights))
 
     def distances(self, depths: Sequence[Array]) -> Array:
         """-> [B]."""
-        each = [_log_distances(*one) for one in zip(depths, self.whitenings, self.means, strict=True)]
-        return np.asarray(self.weights @ each)
+        return np.asarray(
+            _signs(depths, list(zip(self.whitenings, self.means, strict=True)), self.texts) @ self.weights
+        )
 
     def threshold(self, rate: float) -> float:
         """The distance that at most this share of new images of the learned classes is expected to pass.
@@ -57,8 +67,23 @@ def _fitted(x: Array, labels: Array) -> tuple[Array, Array]:
     return whitening, means @ whitening
 
 
-def _log_distances(x: Array, whitening: Array, means: Array) -> Array:
-    """To the nearest class. [B, d] -> [B]."""
-    x, means = (x @ whitening).astype(float), means.astype(float)
-    squares = (x**2).sum(1) + ((means**2).sum(1) - 2 * x @ means.T).min(1)
-    return np.asarray(np.log(squares.clip(min=1e-10)) / 2)
+def _signs(depths: Sequence[Array], fits: Sequence[tuple[Array, Array]], texts: Array) -> Array:
+    """-> [B, depths + 2]: each depth's log distance to the nearest class, the output's less that to the usual class,
+    and the mean cosine with the texts less the best."""
+    squares = [_squares(x @ whitening, means) for x, (whitening, means) in zip(depths, fits, strict=True)]
+    nearest, cosines = [np.log(one.min(1)) / 2 for one in squares], depths[0][:, : texts.shape[1]] @ texts.T
+    return np.column_stack([*nearest, nearest[0] - np.log(squares[0].mean(1)) / 2, cosines.mean(1) - cosines.max(1)])
+
+
+def _squares(x: Array, means: Array) -> Array:
+    """Squared distances. [B, d], [C, d] -> [B, C]."""
+    x, means = x.astype(float), means.astype(float)
+    return np.asarray(((x**2).sum(1, keepdims=True) + (means**2).sum(1) - 2 * x @ means.T).clip(min=1e-10))
+
+
+def _weights(signs: Array) -> Array:
+    """Every sign of a group [N, k] counts the same, and their sum has a spread of about 1."""
+    if len(signs) < 2:
+        return np.ones(signs.shape[1])
+    each = 1 / signs.std(0).clip(min=LEAST_SPREAD)
+    return np.asarray(each / max((signs @ each).std(), 1))

@@ -82,7 +82,7 @@ class Keepsight(FrozenHeadMethod):
 
         texts [C, D], and each name's learned labels -> [B, C], with 0 for the best learned name.
         """
-        features, rows = self.features(images), torch.arange(len(images))
+        features, rows = self.features(images), torch.arange(len(images.frozen))
         distances, by_text = self.distances(features), self.backbone.info.logit_scale * cosines(features[0], texts)
         column_of, label_of = torch.tensor([(column, one) for column, group in enumerate(labels) for one in group]).T
         head = -distances[:, label_of].sum(2) / 2

@@ -92,7 +92,7 @@ class KeepsightResidual(FrozenHeadMethod):
         gram = torch.cat([self.kernel(part) for part in memory.features.split(1024)])
         self.gaps, factor = Gaps.of(gram, memory), factorised(gram, self.ridge)
         coefficients = torch.cholesky_solve((targets - self.prior_mean(logits)).double(), factor)
-        self.coefficients, self.scale = coefficients.float(), torch.tensor(usual_scale(len(texts)))
+        self.coefficients, self.scale = coefficients.float().contiguous(), torch.tensor(usual_scale(len(texts)))
         if self.fit_scale and (folds := held_out_folds(memory)):
             rows = torch.cat(folds)
             held_out = targets[rows] - held_out_errors(factor, coefficients, folds) + self.text_bonus * logits[rows]

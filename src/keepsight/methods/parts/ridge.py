@@ -27,7 +27,7 @@ def solve(gram: Tensor, ridge: float, targets: Tensor) -> Tensor:
     factor, failed = torch.linalg.cholesky_ex(gram)
     if failed:  # a tiny ridge is lost in the rounding of a large, singular matrix
         return torch.matmul(torch.linalg.pinv(gram, hermitian=True), targets.double())
-    return torch.cholesky_solve(targets.double(), factor)
+    return torch.cholesky_solve(targets.double(), factor).contiguous()  # as it will be when it is loaded again
 
 
 def require_room(rows: int, advice: str) -> None:

@@ -11,7 +11,7 @@ from keepsight.artifacts.backbone_info import BackboneInfo
 from keepsight.artifacts.facts import Change, Facts
 from keepsight.artifacts.features import Features
 from keepsight.artifacts.layout import Layout
-from keepsight.artifacts.plan_files import Part, Plan, evaluate_file, similarity_file, train_file
+from keepsight.artifacts.plan_files import Part, Plan, evaluate_file, similarity_file, taught_file, train_file
 from keepsight.artifacts.shards import Shards
 from keepsight.artifacts.store import Card
 from keepsight.data import repeats
@@ -71,7 +71,8 @@ def write(layout: Layout, params: Params) -> None:
             _require_scored_images(scored[-1], partial(labels_in, layout.zero_shot))
 
     upstream = [sources.whole(name) for name in params.upstream]
-    Plan([sources.for_similarity(parts[-1]) for parts in trained], upstream).save(similarity_file(layout.plan))
+    Plan([sources.with_features(parts[-1]) for parts in trained], upstream).save(similarity_file(layout.plan))
+    Plan(list(map(sources.with_features, trained[-1])), []).save(taught_file(layout.plan))
     has_images = [not parts[-1].edit and labels_in(layout.zero_shot, parts[-1].dataset) for parts in scored]
     horizon = [*map(bool, has_images), False].index(False) if has_text and params.downstream_tasks == 1 else 0
     rest = _unlearned(params, sources, scored[params.downstream_tasks - 1]) if has_text else []

@@ -11,7 +11,7 @@ from keepsight.artifacts import class_texts
 from keepsight.artifacts.backbone_info import BackboneInfo
 from keepsight.artifacts.features import Features
 from keepsight.artifacts.layout import Layout
-from keepsight.artifacts.plan_files import Plan, train_file
+from keepsight.artifacts.plan_files import Plan, taught_file
 from keepsight.artifacts.predictions import Evaluation
 from keepsight.artifacts.shards import Shards
 from keepsight.artifacts.taught import Taught
@@ -85,7 +85,7 @@ def _confusions(layout: Layout, plan: Plan, names: Sequence[str]) -> Iterator[Do
 
 
 def _suspects(layout: Layout, plan: Plan, names: Sequence[str]) -> Iterator[Doubt]:
-    taught = Taught.of(layout, Plan.load(train_file(layout.plan, len(plan.tasks))).tasks)
+    taught = Taught.of(layout, Plan.load(taught_file(layout.plan)).tasks)
     texts = TEXT_SOFTENING * BackboneInfo.load(layout.backbone).logit_scale * class_texts.load(layout, plan.tasks)
     best, margins = suspects.doubts(taught.outputs, taught.labels, texts)
     for row in np.argsort(-margins, kind="stable")[: np.sum(margins > suspects.LEAST_MARGIN)]:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from keepsight.artifacts import features, views
 from keepsight.artifacts.layout import Layout
-from keepsight.artifacts.plan_files import Part, Plan, evaluate_file, similarity_file, train_file
+from keepsight.artifacts.plan_files import Part, Plan, evaluate_file, similarity_file, taught_file, train_file
 from keepsight.artifacts.shards import Shards
 from keepsight.artifacts.store import Card
 from keepsight.data.tasks import Order, order_classes, split_classes
@@ -111,7 +111,7 @@ class Sources:
         part = self.part(dataset, range(len(self.shards[dataset].card.classes)))
         return self._stamped(part, self.layout.zero_shot(dataset))
 
-    def for_similarity(self, part: Part) -> Part:
+    def with_features(self, part: Part) -> Part:
         return self._stamped(part, self.layout.features(part.dataset))
 
     def for_training(self, part: Part) -> Part:
@@ -135,7 +135,8 @@ def write(layout: Layout, curriculum: Curriculum, upstream: Sequence[str], looks
     trained, scored = list(map(sources.for_training, tasks)), list(map(sources.for_scoring, tasks))
     transfer = [sources.whole(name) for name in upstream if cards[name].kind == "multi-label"]
     others = [sources.whole(name) for name in upstream if cards[name].kind != "multi-label"]
-    Plan(list(map(sources.for_similarity, tasks)), others).save(similarity_file(layout.plan))
+    Plan(list(map(sources.with_features, tasks)), others).save(similarity_file(layout.plan))
+    Plan(list(map(sources.with_features, tasks)), []).save(taught_file(layout.plan))
     for task in range(1, len(tasks) + 1):
         Plan(trained[:task], []).save(train_file(layout.plan, task))
         Plan(scored[:task], others, transfer, scored[task:] if looks_ahead else []).save(
