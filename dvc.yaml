@@ -156,7 +156,7 @@ stages:
     params:
       [scenario, downstream, appended, edits, upstream, pool, tasks, image_size, precision,
        shots, test_shots, upstream_budget, sample_seed, scored_on, seed]
-    outs: [results/metrics.json, results/details.json, results/plots]
+    outs: [results/metrics.json, results/details.json, results/plots, results/review]
     metrics:
       - results/summary.json: {cache: false}
 
@@ -164,9 +164,9 @@ stages:
     cmd: python -m stages.report
     deps:
       [work/code/report.json, results/summary.json, results/details.json,
-       work/plan, work/checkpoints, work/evaluations, work/novelty]
+       work/checkpoints, work/evaluations, work/novelty]
     params: [scenario]
-    outs: [results/report.html, results/overview.png, results/summary.txt, results/review]
+    outs: [results/report.html, results/overview.png, results/summary.txt]
 
 plots:
   - accuracy:

@@ -1,7 +1,5 @@
 """The `report` stage: a scenario's own content, with what every report shows, as a page, a picture and text."""
 
-import csv
-import io
 from collections.abc import Callable
 from functools import partial
 
@@ -12,8 +10,8 @@ from keepsight.artifacts.details import Details, Summary
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.plan_files import Plan, evaluate_file
 from keepsight.artifacts.storage import read_json, write_text
-from keepsight.report import figures, markup, page, text
-from keepsight.report.content import Report, ReviewRow, Table
+from keepsight.report import figures, page, text
+from keepsight.report.content import Report, Table
 
 
 def write(layout: Layout, compose: Callable[[Layout, Plan, Summary, Details], Report]) -> None:
@@ -42,16 +40,7 @@ def write(layout: Layout, compose: Callable[[Layout, Plan, Summary, Details], Re
     html = page.render("page.html", title=title, report=report, summary=summary, details=details, **content)
     write_text(layout.results / "report.html", html)
     overview.savefig(layout.results / "overview.png", dpi=130, metadata={"Software": None})
-    for name in ("confusions", "suspects"):  # DVC expects them in every scenario
-        write_text(layout.results / f"review/{name}.csv", _csv(report.reviews.get(name, [])))
     write_text(layout.results / "summary.txt", text.render(title, summary, report.rows))
-
-
-def _csv(rows: list[ReviewRow]) -> str:
-    """It starts with a byte order mark, without which Excel misreads names."""
-    writer = csv.writer(content := io.StringIO(), lineterminator="\n")
-    writer.writerows([ReviewRow._fields, *(map(markup.csv_cell, row) for row in rows)])
-    return "\ufeff" + content.getvalue()
 
 
 def _upstream_table(details: Details) -> Table:

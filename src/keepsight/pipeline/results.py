@@ -1,5 +1,7 @@
 """The `metrics` stage: a scenario's own findings, with what every run reports, as the files in `results/`."""
 
+import csv
+import io
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,9 +11,10 @@ from keepsight.artifacts.details import Details
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.plan_files import Plan, evaluate_file
 from keepsight.artifacts.predictions import Evaluation
-from keepsight.artifacts.storage import read_json, write_json
+from keepsight.artifacts.storage import read_json, write_json, write_text
 from keepsight.pipeline import provenance, retention
-from keepsight.scenarios.parts.findings import Findings
+from keepsight.report.markup import csv_cell
+from keepsight.scenarios.parts.findings import Doubt, Findings
 
 Measure = Callable[[Layout, Plan, Sequence[Evaluation]], Findings]
 
@@ -37,6 +40,8 @@ def write(layout: Layout, measure: Measure, tasks: int, settings: Mapping[str, A
         stamp,
         {name: values.round(4).tolist() for name, values in resampled.items() if values is not None},
     ).save(layout.results)
+    for name in ("confusions", "suspects"):  # DVC expects them in every scenario
+        write_text(layout.results / f"review/{name}.csv", _table(own.doubts.get(name, [])))
 
     points = [
         {
@@ -51,3 +56,10 @@ def write(layout: Layout, measure: Measure, tasks: int, settings: Mapping[str, A
     changes = [[0.0, *(value - one.frozen for value in one.by_task)] for one in kept.upstream.values()]
     mean = np.mean(changes, axis=0).tolist() if changes else []
     write_json(layout.results / "plots/zero_shot.json", [{"task": t, "change": one} for t, one in enumerate(mean)])
+
+
+def _table(doubts: Sequence[Doubt]) -> str:
+    """It starts with a byte order mark, without which Excel misreads names."""
+    writer = csv.writer(content := io.StringIO(), lineterminator="\n")
+    writer.writerows([Doubt._fields[:5], *(map(csv_cell, one[:5]) for one in doubts)])
+    return "\ufeff" + content.getvalue()

@@ -40,16 +40,6 @@ class Gallery:
     wordy: bool = False  # True sets each sample's text beside its image
 
 
-class ReviewRow(NamedTuple):
-    """A row of a CSV file that `keepsight use --correct` takes."""
-
-    dataset: str
-    image: str
-    label: str
-    suggested: str
-    new_label: str
-
-
 @dataclass(frozen=True)
 class Report:
     verdict: str
@@ -59,4 +49,3 @@ class Report:
     galleries: list[Gallery]
     drawings: dict[str, Callable[[Axes], None]] = field(default_factory=dict)  # by a description, as are pictures
     pictures: dict[str, Figure] = field(default_factory=dict)
-    reviews: dict[str, list[ReviewRow]] = field(default_factory=dict)  # by the file's name

@@ -15,7 +15,7 @@ from keepsight.metrics import accuracy, bootstrap
 from keepsight.metrics.attention import drift
 from keepsight.metrics.calibration import calibration_error
 from keepsight.metrics.intervals import paired, wilson
-from keepsight.scenarios.class_incremental import changes, probes, protocols
+from keepsight.scenarios.class_incremental import changes, probes, protocols, review
 from keepsight.scenarios.parts.findings import Findings
 
 OPEN_KEYS = [f"{model}open_{group}_accuracy" for group in ("downstream", "upstream") for model in ("", "frozen_")]
@@ -70,6 +70,8 @@ def measure(layout: Layout, plan: Plan, evaluations: Sequence[Evaluation]) -> Fi
         summary |= accuracy.transfer_avg_last(table) | {"frozen_mtil_last": float(np.mean(np.array(frozen)))}
         summary |= protocols.xtail(evaluations)
         details |= {"domain_matrix": table, "xtail_matrix": protocols.xtail_matrix(evaluations)}
+    doubts = review.review(layout, plan, last)
+    details["review"] = {name: review.first_pairs(found) for name, found in doubts.items()}
     if changed := list(changes.measure(layout, plan, evaluations)):
         details["changes"] = changed
     if plan.unlearned:
@@ -90,7 +92,16 @@ def measure(layout: Layout, plan: Plan, evaluations: Sequence[Evaluation]) -> Fi
             f"Several datasets have the class(es) {brief(twice, 10)}. Any class of the right name counts as right."
         )
     return Findings(
-        summary, intervals, details, rows, details["accuracy"], details["frozen_accuracy"], resampled, notes, no_scr
+        summary,
+        intervals,
+        details,
+        rows,
+        details["accuracy"],
+        details["frozen_accuracy"],
+        resampled,
+        notes,
+        no_scr,
+        doubts,
     )
 
 

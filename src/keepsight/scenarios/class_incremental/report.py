@@ -1,7 +1,7 @@
 """The `report` stage: accuracy, and the classes that lost the most of it."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -10,10 +10,11 @@ from keepsight.artifacts.details import Details, Summary
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.plan_files import Part, Plan
 from keepsight.artifacts.predictions import Evaluation, Predictions
+from keepsight.artifacts.shards import Shards
 from keepsight.metrics.arrays import Array
 from keepsight.report import figures, text
 from keepsight.report.content import Curve, Gallery, Report, Sample, Table
-from keepsight.scenarios.class_incremental import changes, look_alikes, probes, review
+from keepsight.scenarios.class_incremental import changes, look_alikes, probes
 from keepsight.scenarios.parts.showing import GROUPS, SAMPLES, matrix_table, scored_files
 
 
@@ -76,16 +77,37 @@ def compose(layout: Layout, plan: Plan, summary: Summary, details: Details) -> R
         rows.append(
             text.Row("Attention drift", f"{summary['attention_drift']:.2f}", "", "share that moved on earlier tasks")
         )
-    galleries, reviews = review.review(layout, plan)
     return Report(
         text.verdict(summary, "last accuracy", "last_accuracy"),
         rows,
         Curve("accuracy on seen classes (%)", details.own["accuracy"], details.own["frozen_accuracy"]),
         tables,
-        [*galleries, _suffering(layout, plan)],
+        [*_review(layout, **details.own["review"]), _suffering(layout, plan)],
         pictures=_inside_the_model(layout, len(plan.tasks)),
-        reviews=reviews,
     )
+
+
+def _review(layout: Layout, confusions: dict[str, Any], suspects: dict[str, Any]) -> list[Gallery]:
+    def sample(doubt: dict[str, Any]) -> Sample:
+        (blob,) = Shards(layout.shards(doubt["dataset"])).blobs(doubt["split"], np.array([doubt["number"]]))
+        return Sample(blob.read(), [("", doubt["image"])])
+
+    def groups(found: dict[str, Any], words: str) -> dict[str, list[Sample]]:
+        return {
+            f"{first['label']}, {words} {first['suggested']}: {pair['count']}": list(map(sample, pair["first"]))
+            for pair in found["pairs"]
+            for first in pair["first"][:1]
+        }
+
+    wrong = f"review/confusions.csv lists all {confusions['count']} scored image(s) that the model got wrong."
+    doubted = (
+        f"review/suspects.csv lists {suspects['count']} training image(s) that fit another class much better. "
+        "Delete the rows that are right as they are, and run `keepsight use --correct` on the file."
+    )
+    return [
+        Gallery("The most confused pairs", wrong, groups(confusions, "taken for")),
+        Gallery("Training labels that look wrong", doubted, groups(suspects, "but like")),
+    ]
 
 
 def _inside_the_model(layout: Layout, tasks: int) -> dict[str, Figure]:

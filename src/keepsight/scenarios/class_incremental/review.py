@@ -1,9 +1,9 @@
 """What to look at first: the most confused pairs of classes, and the training images whose labels look wrong."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,82 +12,61 @@ from keepsight.artifacts.backbone_info import BackboneInfo
 from keepsight.artifacts.features import Features
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.plan_files import Plan, taught_file
-from keepsight.artifacts.predictions import Evaluation
+from keepsight.artifacts.predictions import Predictions
 from keepsight.artifacts.shards import Shards
 from keepsight.artifacts.taught import Taught
 from keepsight.metrics import suspects
-from keepsight.report.content import Gallery, ReviewRow, Sample
-from keepsight.scenarios.parts.showing import GROUPS, SAMPLES
+from keepsight.scenarios.parts.findings import Doubt
 
 TEXT_SOFTENING = 0.8  # the frozen model is surer than it should be
+SHOWN = 4  # pairs of classes in the report, and images of each
+
+_Source = Callable[[str, str, int], str]
 
 
-class Doubt(NamedTuple):
-    dataset: str
-    split: str
-    number: int
-    label: str
-    suggested: str
+def review(layout: Layout, plan: Plan, last: Predictions) -> dict[str, list[Doubt]]:
+    shards = cache(lambda name: Shards(layout.shards(name)))
+    names = [name for part in plan.tasks for name in part.names]
 
+    def source(dataset: str, split: str, number: int) -> str:
+        return shards(dataset).sources(split, np.array([number]))[0]
 
-def review(layout: Layout, plan: Plan) -> tuple[list[Gallery], dict[str, list[ReviewRow]]]:
-    """Two galleries, and the rows of the two CSV files."""
-    names, shards = (
-        [name for part in plan.tasks for name in part.names],
-        cache(lambda name: Shards(layout.shards(name))),
-    )
-    confused, doubted = list(_confusions(layout, plan, names)), list(_suspects(layout, plan, names))
-
-    def source(one: Doubt) -> str:
-        return shards(one.dataset).sources(one.split, np.array([one.number]))[0]
-
-    def samples(doubts: Sequence[Doubt]) -> list[Sample]:
-        blobs = [shards(one.dataset).blobs(one.split, np.array([one.number]))[0] for one in doubts[:SAMPLES]]
-        return [Sample(blob.read(), [("", source(one))]) for blob, one in zip(blobs, doubts, strict=False)]
-
-    def groups(doubts: Sequence[Doubt], words: str) -> dict[str, list[Sample]]:
-        pairs = {
-            pair: [one for one in doubts if one[3:] == pair]
-            for pair in [*dict.fromkeys(one[3:] for one in doubts)][:GROUPS]
-        }
-        return {f"{label}, {words} {other}: {len(found)}": samples(found) for (label, other), found in pairs.items()}
-
-    galleries = [
-        Gallery(
-            "The most confused pairs",
-            f"review/confusions.csv lists all {len(confused)} scored image(s) that the model got wrong.",
-            groups(confused, "taken for"),
-        ),
-        Gallery(
-            "Training labels that look wrong",
-            f"review/suspects.csv lists {len(doubted)} training image(s) that fit another class much better. "
-            "Delete the rows that are right as they are, and run `keepsight use --correct` on the file.",
-            groups(doubted, "but like"),
-        ),
-    ]
-    return galleries, {
-        "confusions": [ReviewRow(one.dataset, source(one), one.label, one.suggested, "") for one in confused],
-        "suspects": [ReviewRow(one.dataset, source(one), one.label, one.suggested, one.suggested) for one in doubted],
+    return {
+        "confusions": list(_confusions(layout, plan, last, names, source)),
+        "suspects": list(_suspects(layout, plan, names, source)),
     }
 
 
-def _confusions(layout: Layout, plan: Plan, names: Sequence[str]) -> Iterator[Doubt]:
-    """The commonest pair first."""
-    last = Evaluation.load(layout.evaluation(len(plan.tasks))).downstream
+def first_pairs(doubts: Sequence[Doubt]) -> dict[str, Any]:
+    """For details.json and the report: the number of all doubts, and a few images of the first pairs of classes."""
+    pairs: dict[tuple[str, str], list[Doubt]] = {}
+    for one in doubts:
+        pairs.setdefault((one.label, one.suggested), []).append(one)
+    shown = [{"count": len(found), "first": [one._asdict() for one in found[:SHOWN]]} for found in pairs.values()]
+    return {"count": len(doubts), "pairs": shown[:SHOWN]}
+
+
+def _confusions(layout: Layout, plan: Plan, last: Predictions, names: list[str], source: _Source) -> Iterator[Doubt]:
+    """The commonest pair first. No new label is proposed, as the model is more often wrong than the label."""
     wrong, split_of = last[last.method != last.labels], cache(lambda name: Features.split_of(layout.zero_shot(name)))
-    rows = list(
-        zip(wrong.labels.tolist(), wrong.method.tolist(), wrong.tasks.tolist(), wrong.ids.tolist(), strict=True)
-    )
+    rows = [tuple(row) for row in np.column_stack([wrong.labels, wrong.method, wrong.tasks, wrong.ids]).tolist()]
     counts = Counter(row[:2] for row in rows)
     for label, answer, task, number in sorted(rows, key=lambda row: (-counts[row[:2]], row)):
-        dataset = plan.tasks[task].dataset
-        yield Doubt(dataset, split_of(dataset), number, names[label], names[answer])
+        split = split_of(dataset := plan.tasks[task].dataset)
+        yield Doubt(dataset, source(dataset, split, number), names[label], names[answer], "", split, number)
 
 
-def _suspects(layout: Layout, plan: Plan, names: Sequence[str]) -> Iterator[Doubt]:
+def _suspects(layout: Layout, plan: Plan, names: list[str], source: _Source) -> Iterator[Doubt]:
+    """The most doubtful first."""
     taught = Taught.of(layout, Plan.load(taught_file(layout.plan)).tasks)
     texts = TEXT_SOFTENING * BackboneInfo.load(layout.backbone).logit_scale * class_texts.load(layout, plan.tasks)
     best, margins = suspects.doubts(taught.outputs, taught.labels, texts)
     for row in np.argsort(-margins, kind="stable")[: np.sum(margins > suspects.LEAST_MARGIN)]:
-        if (label := names[taught.labels[row]]).casefold() != names[best[row]].casefold():
-            yield Doubt(taught.datasets[row], "train", int(taught.ids[row]), label, names[best[row]])
+        dataset, number, label, other = (
+            taught.datasets[row],
+            int(taught.ids[row]),
+            names[taught.labels[row]],
+            names[best[row]],
+        )
+        if label.casefold() != other.casefold():
+            yield Doubt(dataset, source(dataset, "train", number), label, other, other, "train", number)

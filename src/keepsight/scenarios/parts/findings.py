@@ -2,9 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from keepsight.metrics.arrays import Array
+
+
+class Doubt(NamedTuple):
+    """An image to look at. The first five fields are a row that `keepsight use --correct` takes."""
+
+    dataset: str
+    image: str
+    label: str
+    suggested: str
+    new_label: str
+    split: str
+    number: int
 
 
 @dataclass(frozen=True)
@@ -18,3 +30,4 @@ class Findings:
     resampled: Array  # the last main score, in resamples that other runs on the same images share
     notes: list[str] = field(default_factory=list)
     no_scr: str = ""  # why SCR cannot apply, if that is so
+    doubts: dict[str, list[Doubt]] = field(default_factory=dict)  # by the name of their CSV file
