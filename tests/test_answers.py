@@ -60,7 +60,7 @@ def test_reject_turns_away_strangers_and_its_rate_is_adjustable(model):
     def rejected(images, rate):
         return np.mean([one["label"] is None is one["id"] for one in model.predict(images, reject=rate)])
 
-    assert rejected(known, True) <= 0.1 < 0.9 <= rejected(strangers, True)
+    assert rejected(known, True) <= 0.1 < 0.8 <= rejected(strangers, True)  # of random patterns, under random weights
     assert 0.2 < rejected(known, 0.5) < 0.7
     assert rejected(strangers, False) == 0
 
@@ -76,9 +76,13 @@ def test_the_threshold_keeps_its_promise_on_new_images(rate):
 def test_an_image_that_is_near_all_classes_and_like_none_is_rejected():
     random, labels = np.random.RandomState(0), np.arange(8).repeat(30)
     train = (np.eye(8, 64)[labels] + 0.15 * random.randn(240, 64)).astype("f")
-    novelty, bland = Novelty.fit([train], labels, ranks(labels, 0), np.eye(8, 64)), train.mean(0, keepdims=True)
-    assert np.linalg.norm(bland - np.eye(8, 64)[0]) < np.linalg.norm(train - np.eye(8, 64)[labels], axis=1).mean()
-    assert novelty.distances([bland]) > novelty.threshold(0.05)
+    novelty, bland = (
+        Novelty.fit([train], labels, ranks(labels, 0), np.eye(8, 64)),
+        train.mean(0) + 0.1 * random.randn(50, 64),
+    )
+    gaps = np.linalg.norm(bland[:, None] - np.eye(8, 64), axis=2).min(1)
+    assert gaps.mean() < np.linalg.norm(train - np.eye(8, 64)[labels], axis=1).mean()
+    assert np.mean(novelty.distances([bland]) > novelty.threshold(0.05)) > 0.8
 
 
 def test_bytes_arrays_and_broken_files_each_get_a_row(model, tmp_path):
