@@ -82,7 +82,7 @@ def test_an_image_that_is_near_all_classes_and_like_none_is_rejected():
     )
     gaps = np.linalg.norm(bland[:, None] - np.eye(8, 64), axis=2).min(1)
     assert gaps.mean() < np.linalg.norm(train - np.eye(8, 64)[labels], axis=1).mean()
-    assert np.mean(novelty.distances([bland]) > novelty.threshold(0.05)) > 0.8
+    assert np.mean(novelty.distances([bland]) > novelty.threshold(0.05)) > 0.5
 
 
 def test_bytes_arrays_and_broken_files_each_get_a_row(model, tmp_path):

@@ -6,6 +6,7 @@ python -m benchmarks.rivals.tables reproductions/few-shot.csv
 import itertools
 import sys
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +50,11 @@ class Runs:
         return np.reshape(found, (len(datasets), len(shots), seeds))
 
 
+def best(runs: Runs, datasets: Sequence[str], shots: Sequence[int] = SHOTS, seeds: int = 3) -> np.ndarray:
+    """The accuracies of the rival that did best on these very runs."""
+    return max((runs.get(variant, datasets, shots, seeds=seeds) for variant in RIVALS), key=np.mean)
+
+
 def paired(differences: np.ndarray) -> str:
     """The mean, and Student's 95% interval over the seeds."""
     by_seed = differences.mean((0, 1))
@@ -68,14 +74,14 @@ def by_shots(runs: Runs, datasets: Sequence[str]) -> Rows:
 
 
 def by_dataset(runs: Runs) -> Rows:
-    yield ["Dataset", "Frozen", *(f"{shots}" for shots in SHOTS), "Lead over ProKeR", "ECE", "Frozen ECE"]
+    yield ["Dataset", "Frozen", *(f"{shots}" for shots in SHOTS), "Lead over its best rival", "ECE", "Frozen ECE"]
     for dataset, name in NAMES.items():
         ours, errors = (
             runs.get(OURS, [dataset]),
             [runs.get(one, [dataset], figure="ece").mean() for one in (OURS, FROZEN)],
         )
         accuracies = cells([runs.get(FROZEN, [dataset]).mean(), *ours.mean((0, 2))])
-        yield [name, *accuracies, paired(ours - runs.get(PROKER, [dataset])), *cells(errors)]
+        yield [name, *accuracies, paired(ours - best(runs, [dataset])), *cells(errors)]
 
 
 def halves(runs: Runs) -> Rows:
@@ -103,16 +109,13 @@ def halves(runs: Runs) -> Rows:
 
 def lada(runs: Runs) -> Rows:
     small = [dataset for dataset in NAMES if dataset in ("eurosat-coop", "fashion", "cifar10", "mnist", "pacs")]
-    yield ["Datasets", "Shots", "`lada`", f"`{PROKER}`", f"`{OURS}`"]
+    yield ["Datasets", "Shots", "`lada`", "The best other rival", f"`{OURS}`"]
     for name, datasets, shots in [
         *((*group, one) for group in GROUPS.items() for one in (1, 4)),
-        ("Up to 10 classes", small, 16),
+        ("Those of up to 10 classes", small, 16),
     ]:
-        yield [
-            name,
-            str(shots),
-            *cells([runs.get(one, datasets, [shots], seeds=1).mean() for one in ("lada", PROKER, OURS)]),
-        ]
+        theirs, ours = (runs.get(one, datasets, [shots], seeds=1) for one in ("lada", OURS))
+        yield [name, str(shots), *cells([theirs.mean(), best(runs, datasets, [shots], seeds=1).mean(), ours.mean()])]
 
 
 def ablation(runs: Runs) -> Rows:
@@ -129,9 +132,45 @@ def ablation(runs: Runs) -> Rows:
         ]
 
 
+def backbones(runs: Runs) -> Rows:
+    small = ("eurosat-coop", "fashion", "cifar10")
+    yield [
+        "Backbone",
+        "Frozen",
+        f"`{RAIL}`",
+        f"`{PROKER}`",
+        f"`{OURS}`",
+        "ECE",
+        "Worst unlearned half",
+        "Lead on both halves",
+    ]
+    for backbone, datasets in {"clip-vit-b16": (*small, "flowers102-coop"), "ViT-B-16-SigLIP": (*small, "dtd")}.items():
+        few = partial(runs.get, datasets=datasets, shots=(1, 4, 16), seeds=1, place=(backbone, "few-shot", "test"))
+        half = partial(runs.get, datasets=datasets, shots=(16,), seeds=1, place=(backbone, "halves", "test"))
+        means = [*(few(one).mean() for one in (FROZEN, RAIL, PROKER, OURS)), few(OURS, figure="ece").mean()]
+        worst = (half(OURS, figure="unlearned") - half(FROZEN, figure="unlearned")).min()
+        yield [f"`{backbone}`", *cells(means), *cells([worst, (half(OURS) - half(RAIL)).mean()], "+")]
+
+
+def published(runs: Runs) -> Rows:
+    yield ["Method", "EuroSAT", "Flowers"]
+    for variant in (OURS, "keepsight-v1", PROKER, RAIL, FROZEN):
+        found = runs.get(variant, DESIGN[:2], (16,), place=("clip-vit-b16", "few-shot", "test"))[:, 0]
+        yield [f"`{variant}`", *(f"{one.mean():.1f} ± {one.std(ddof=1):.1f}" for one in found)]
+
+
+def cost(runs: Runs) -> Rows:
+    yield ["Method", "Seconds to learn", "Megabytes stored", "Also encodes"]
+    for variant in (OURS, "rail", "proker", "ranpac@few-shot", "rapf@few-shot", "lada", "keepsight-v1"):
+        seconds, size = (runs.get(variant, ["dtd"], (4,), one, seeds=1).item() for one in ("seconds", "bytes"))
+        views = "Ten views an image" if variant in ("proker", "lada") else ""
+        yield [f"`{variant.partition('@')[0]}`", f"{seconds:.2f}", f"{size / 1e6:.1f}", views]
+
+
 def tables(runs: Runs) -> dict[str, str]:
     made = {name: by_shots(runs, datasets) for name, datasets in GROUPS.items()}
     made |= {"Datasets": by_dataset(runs), "Halves": halves(runs), "LADA": lada(runs), "Ablation": ablation(runs)}
+    made |= {"Backbones": backbones(runs), "Published": published(runs), "Cost": cost(runs)}
     return {name: markdown(rows) for name, rows in made.items()}
 
 
