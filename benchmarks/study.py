@@ -54,7 +54,7 @@ def row(folder: str, shots: int, name: str, seeds: int = 1, **choices: object) -
 def main(folder: str) -> None:
     print(f"| run | shots | {' | '.join(KEYS)} | class means routed right |\n|---|{'--:|' * (len(KEYS) + 2)}")
     for shots in (16, 100):
-        for method in ("zero-shot", "prototype", "gda", "keepsight"):
+        for method in ("zero-shot", "prototype", "gda", "keepsight-v1"):
             row(folder, shots, method, method=method)
         for name, bindings in AREA.items():
             if shots == 16 or not bindings:

@@ -27,7 +27,7 @@ from keepsight.metrics import intervals, suspects
 from keepsight.metrics.novelty import Novelty
 from keepsight.params import chain
 from projects import Project
-from workspace import METHODS, REPOSITORY
+from workspace import REPOSITORY
 
 
 def finished(source, root, method, **values):
@@ -136,10 +136,10 @@ def test_a_doubt_is_what_a_fit_without_that_image_says():
     np.testing.assert_allclose(margins, scores.max(1) - scores[range(15), labels], atol=1e-4)
 
 
-# The others share their scoring with one of these.
-@pytest.mark.parametrize("method", sorted({*METHODS} - {"ewc", "joint", "lwf", "replay", "finetune", "moe-adapters"}))
+# One of each kind of graph. The contract checks every method's `scorer`, and each export checks itself.
+@pytest.mark.parametrize("method", ["keepsight", "dfa-moe", "lada", "proker"])
 def test_the_onnx_graph_gives_the_models_probabilities(encoded, tmp_path, method):
-    small = {"ranpac": ["width = 99"], "lada": ["epochs = 1", "view_count = 0"], "proker": ["view_count = 0"]}
+    small = {"lada": ["epochs = 1", "view_count = 0"], "proker": ["view_count = 0"]}
     workspace = finished(encoded, tmp_path / "w", method, bindings=small.get(method, []))
     export(workspace.layout, tmp_path / "graph", onnx=True)
     model, _ = workspace.exported(tmp_path / "model")

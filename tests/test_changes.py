@@ -127,13 +127,13 @@ def test_known_photos_are_not_encoded_again_and_a_test_image_never_trains(encode
 
 def test_merged_and_renamed_classes_keep_their_ids_and_later_photos(encoded, tmp_path):
     edit = {"after": "animals", "merge": [["ant", "fox"]], "rename": [["fox", "=wolf"]], "remove": ["bee"]}
-    workspace = changed(encoded, tmp_path / "w", {"late": photos(["ant", "fox"], test=())}, [edit], "zero-shot")
+    workspace = changed(encoded, tmp_path / "w", {"late": photos(["ant", "fox"], [20], ())}, [edit], "zero-shot")
     gda = workspace.copy(tmp_path / "gda", method="gda").plan().train()
     summary = gda.summarise(with_report=True)
     model, _ = gda.exported(tmp_path / "model")
     assert model.classes == ["cat", "dog", "eel", "=wolf"]
     assert model.predict(tiny.picture("ant", 77)) == [{"path": None, "label": "=wolf", "id": "fox"}]
-    assert gda.details()["accuracy_matrix"][2] == [summary["last_accuracy"], None, 100]
+    assert gda.details()["accuracy_matrix"][2] == [summary["last_accuracy"], None, None]
     assert gda.details()["test_images"] == 20
 
     workspace.summarise()

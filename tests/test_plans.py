@@ -124,5 +124,5 @@ def test_a_class_keeps_its_id_in_any_order_and_a_checkpoint_of_other_classes_is_
 
 def test_a_method_that_cannot_make_the_plans_change_is_refused_before_any_work(encoded, tmp_path, monkeypatch):
     monkeypatch.setattr(Learner, "supports", {"revisit"})
-    with pytest.raises(KeepsightError, match="gda cannot add classes"):
-        encoded.copy(tmp_path / "w", method="gda").call("check", "method")
+    with pytest.raises(KeepsightError, match="area cannot learn new classes"):
+        encoded.copy(tmp_path / "w", method="area").call("check", "method")

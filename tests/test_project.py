@@ -107,7 +107,7 @@ def test_every_preset_names_its_backbone_and_size_and_only_starters_are_small():
     for name, preset in PRESETS.items():
         assert preset["backbone"] != "stitched-vit-b16"
         assert preset["image_size"] >= 224
-        assert name.startswith("starter") or not {"test_shots", "tuning"} & preset.keys()
+        assert name.startswith("starter") or not ("test_shots" in preset or preset.get("tuning") == "small")
 
 
 @pytest.mark.parametrize(
@@ -174,7 +174,7 @@ def test_a_binding_replaces_an_earlier_one_and_goes_with_its_method(project):
     [
         (["startr"], "Did you mean 'starter'"),
         (["--method", "dfamoe"], "Did you mean 'dfa-moe'"),
-        (["--tuning", "tiny"], "Choose from: paper, small"),
+        (["--tuning", "tiny"], "Choose from: paper, few-shot, small"),
         (["--downstream", "fashion"], "Did you mean 'fashion-mnist'"),
         (["--downstream", "clipart-animals"], "can only be upstream"),
         (["--upstream", "fashion-mnist"], "fashion-mnist only once"),
@@ -283,7 +283,8 @@ def test_every_preset_gives_a_valid_dvc_graph(scratch_project, name):
     assert {f"train@{len(params.tasks) - 1}", f"features@{params.downstream}"} <= stages
     assert {f"zero_shot@{dataset}" for dataset in params.upstream} <= stages
     if known := Catalogue(scratch_project.layout.pipeline).find(params.downstream):
-        assert len(params.tasks) <= (params.classes or known.classes) - max(params.base - 1, 0)
+        classes = known.classes // 2 if params.classes == "half" else params.classes or known.classes
+        assert params.downstream_tasks <= classes - max(params.base - 1, 0)
 
 
 @pytest.fixture(scope="module")

@@ -29,7 +29,8 @@ def test_the_frozen_model_has_an_scr_of_exactly_zero(encoded, tmp_path):
     workspace = encoded.copy(tmp_path / "w", method="zero-shot").plan().train()
     summary = workspace.summarise()
     assert [summary[key] for key in ("scr", "scr_low", "scr_mid", "scr_high", "zero_shot_change")] == [0] * 5
-    assert summary["intervals"]["scr"] == summary["intervals"]["gain_over_frozen"] == [0, 0]
+    assert summary["intervals"]["scr"] == [0, 0]
+    assert summary["intervals"]["gain_over_frozen"] == pytest.approx([-10.66, 10.66], abs=0.01)  # of only 24 images
     baseline = read_json(workspace.layout.zero_shot("animals") / "baseline.json")
     assert summary["last_accuracy"] == summary["frozen_last_accuracy"] == baseline["accuracy"]
     assert set(workspace.details()["cost"].values()) == {0, workspace.details()["cost"]["stored_bytes"]}
@@ -160,7 +161,7 @@ def test_a_methods_own_wording_does_not_count_as_learning(encoded, tmp_path, val
     summary, last = workspace.summarise(with_report=True), workspace.evaluation(3)
     for group in ("downstream", "open", "open/far"):
         assert last.groups[group].method.tolist() == last.groups[group].frozen.tolist()
-    assert summary["intervals"]["gain_over_frozen"] == [0, 0]
+    assert summary["last_accuracy"] == summary["frozen_last_accuracy"]
     assert last.groups["dataset_prompts"].frozen.tolist() != last.downstream.frozen.tolist()
     baseline = read_json(workspace.layout.zero_shot("animals") / "baseline.json")
     assert summary["frozen_dataset_prompts_accuracy"] == baseline["accuracy"]

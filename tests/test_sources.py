@@ -271,7 +271,7 @@ def test_bare_webdataset_tars(tmp_path):
         ({"a.png": b"x"}, "", "Found no class folders"),
         ({"a.png": b"x"}, "nowhere", "does not exist"),
         ({"a.rar": b"x"}, "a.rar", "Cannot read a.rar"),
-        (tiny.files(("ant",)), "", "at least two classes"),
+        ({"images/a.png": b"x"}, "", "For one class, name the folder that holds"),
         (FILES | {"extra/a.png": b"x"}, "", "there are images in extra"),
         (FILES | {"classes.csv": "class_id,folder\n0,ant\n"}, "", "list of classes lacks: bee, café"),
         ({"a.zip": zipped(FILES)[:-200]}, "a.zip", "cut short"),

@@ -108,12 +108,10 @@ def halves(runs: Runs) -> Rows:
 
 
 def lada(runs: Runs) -> Rows:
-    small = [dataset for dataset in NAMES if dataset in ("eurosat-coop", "fashion", "cifar10", "mnist", "pacs")]
+    small = ("eurosat-coop", "fashion", "cifar10", "mnist", "pacs")
+    rows = [*((*group, 1) for group in GROUPS.items()), ("Those of up to 47 classes", (*small, "dtd"), 4)]
     yield ["Datasets", "Shots", "`lada`", "The best other rival", f"`{OURS}`"]
-    for name, datasets, shots in [
-        *((*group, one) for group in GROUPS.items() for one in (1, 4)),
-        ("Those of up to 10 classes", small, 16),
-    ]:
+    for name, datasets, shots in [*rows, ("Those of up to 10 classes", small, 16)]:
         theirs, ours = (runs.get(one, datasets, [shots], seeds=1) for one in ("lada", OURS))
         yield [name, str(shots), *cells([theirs.mean(), best(runs, datasets, [shots], seeds=1).mean(), ours.mean()])]
 

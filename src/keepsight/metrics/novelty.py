@@ -58,7 +58,7 @@ class Novelty:
 def _fitted(x: Array, labels: Array) -> tuple[Array, Array]:
     """The whitening is near the identity where nothing varies, so that distances of different fits can be compared."""
     _, groups, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    np.add.at(sums := np.zeros((len(counts), x.shape[1]), np.float32), groups, x)
+    sums = np.add.reduceat(x[np.argsort(groups, kind="stable")], np.cumsum(counts) - counts)
     means = sums / counts[:, None].astype(np.float32)
     centred = x - means[groups]
     scatter = (centred.T @ centred).astype(float)

@@ -69,7 +69,10 @@ def check(
         earlier = {name.casefold() for names in tasks[:-1] for name in names}
         repeated = [name for name in tasks[-1] if name.casefold() in earlier]
         if repeated and (not names_may_overlap or len(repeated) == len(labels)):
-            advice = " For more photos of them, set `appending: update` in params.yaml." * names_may_overlap
+            advice = (
+                " More photos of them need `appending: update`, a key that `keepsight refresh` brings."
+                * names_may_overlap
+            )
             raise KeepsightError(f"Every task must teach new classes, but these come twice: {brief(repeated)}.{advice}")
     return tasks
 
