@@ -1,0 +1,59 @@
+# What runs. Edit it by hand or with `keepsight use`. How a method is tuned is in gin/.
+# class_incremental, multi_label or generation. `keepsight use` sets it from the downstream set.
+scenario: class_incremental
+backbone: clip-vit-b32
+# In pixels; null keeps the backbone's own size.
+image_size: null
+# float32 or bfloat16.
+precision: bfloat16
+
+# The dataset that is learned, and datasets that follow it as one task each.
+downstream: pacs-photo
+appended: [pacs-art-painting, pacs-cartoon, pacs-sketch]
+# With update, a known class name gets more photos, and photos that the run has already are skipped.
+# With apart, each appended dataset keeps its own classes and images, as in MTIL and X-TAIL.
+appending: update
+# Corrected labels, and merged, renamed or removed classes, as one task each. `keepsight use` writes them.
+edits: []
+# The datasets that measure zero-shot skill.
+upstream: []
+# With dfa-cil, the results name the sets of that protocol's pool that were left out.
+pool: null
+
+# Training and scored images a class; null takes all.
+shots: null
+test_shots: null
+# Scored images per upstream set, in place of test_shots.
+upstream_budget: null
+sample_seed: 0
+# test, or validation while you choose settings.
+scored_on: test
+# Score the learned classes after every task, or only after the last. Upstream sets are scored after every task.
+score_after: every
+
+# One entry per task; `keepsight use --tasks N` writes the list.
+tasks: [{id: 1, after: 0}, {id: 2, after: 1}, {id: 3, after: 2}, {id: 4, after: 3}]
+# Classes in the first task; 0 gives equal tasks.
+base: 0
+# Learn only so many classes, from the start of the order: a number, half, or null for all.
+classes: null
+# label, shuffled, pcg64, python, or a list of class names or labels.
+order: label
+order_seed: 1993
+
+# gin/<method>.gin, then gin/<tuning>/<method>.gin, then the bindings, such as ['lr_e2 = 1e-3'].
+method: keepsight
+tuning: paper
+bindings: []
+seed: 0
+
+# SCR's similarity is exp(-beta * distance). The protocol's distance is nearest; the other is transport.
+distance: nearest
+beta: 1.0
+
+# How the work is spread. These change only the rounding, and rerun nothing. See docs/performance.md.
+# One for each GPU, over all machines.
+processes: 1
+# The most images or texts in a tower at once, in each process; null takes its whole share of a batch.
+micro_batch: null
+checkpointing: false
