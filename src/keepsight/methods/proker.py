@@ -18,7 +18,7 @@ from keepsight.backbones.backbone import Backbone
 from keepsight.learning.inputs import Classes, Images, Task
 from keepsight.learning.trainer import Trainer
 from keepsight.methods.parts.heads import FrozenHeadMethod, by_name, in_parts
-from keepsight.methods.parts.ridge import gaussian_kernel, require_room, solve, usual_scale
+from keepsight.methods.parts.ridge import gaussian_kernel, require_room, solve
 
 AUTHORS_VIEWS = 10
 
@@ -85,9 +85,7 @@ class Proker(FrozenHeadMethod):
         return torch.cat(fits).float().tensor_split([self.rows.shape[1]], dim=1)
 
     def softmax_factor(self, classes: Classes) -> float | None:
-        """The fit is λ times as large as a regression onto one-hot labels."""
-        if any(self.labels_of(classes.names)):
-            return usual_scale(len(classes)) / self.beta_and_lambda[1]
+        """Its scores are corrected cosines."""
         return self.backbone.info.logit_scale
 
     def state(self) -> dict[str, Tensor]:
