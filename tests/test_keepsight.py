@@ -107,8 +107,9 @@ def test_one_unusual_image_a_class_does_not_ruin_good_texts():
     assert accuracy(method.score(test, world.classes[:4]), asked) >= frozen - 0.01
 
 
-def test_inner_features_tell_apart_what_the_output_cannot():
-    world, labels = World(), each(range(4), 20)
+@pytest.mark.parametrize("version", ["keepsight", "keepsight-v1"])
+def test_inner_features_tell_apart_what_the_output_cannot(version):
+    world, labels = frozen_world.World(version), each(range(4), 20)
     train, test = (world.images(labels, looks_like=labels * 0) for _ in range(2))
     with_inner, without = (world.taught(train, labels, bindings=[f"inner_features = {one}"]) for one in (True, False))
     assert accuracy(with_inner.score(test, world.classes[:4]), labels) == 1

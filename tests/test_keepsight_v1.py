@@ -56,14 +56,6 @@ def test_the_split_into_tasks_does_not_matter(seed, sizes):
     torch.testing.assert_close(in_turn, at_once)
 
 
-def test_inner_features_tell_apart_what_the_output_cannot():
-    world, labels = World(), each(range(4), 20)
-    train, test = (world.images(labels, looks_like=labels * 0) for _ in range(2))
-    with_inner, without = (world.taught(train, labels, bindings=[f"inner_features = {one}"]) for one in (True, False))
-    assert accuracy(with_inner.score(test, world.classes[:4]), labels) == 1
-    assert accuracy(without.score(test, world.classes[:4]), labels) < 0.5
-
-
 def test_a_learned_class_keeps_its_images_where_the_texts_would_call_them_unseen():
     world, labels = World(), each(range(4), 30)
     misleading = labels.where(labels != 0, 5)  # class a looks like the text of f

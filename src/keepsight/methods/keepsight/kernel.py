@@ -35,7 +35,8 @@ class Kernel:
     def _scaled(self, features: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Each depth's rows [B, d], and their squared lengths [B]."""
         depths = (features.float() - self.centre).split(self.widths, dim=1)
-        return [(scale * x, (scale * x).square().sum(1)) for x, scale in zip(depths, self.scales, strict=True)]
+        scaled = [scale * x for x, scale in zip(depths, self.scales, strict=True)]
+        return [(x, x.square().sum(1)) for x in scaled]
 
 
 def factorised(gram: Tensor, ridge: float) -> Tensor:

@@ -9,7 +9,6 @@ import gin
 import torch
 from pydantic import PositiveFloat
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from keepsight.artifacts.facts import Change
 from keepsight.backbones.backbone import Backbone
@@ -17,7 +16,7 @@ from keepsight.learning.inputs import Classes, Images, Task
 from keepsight.learning.method import cosines
 from keepsight.learning.trainer import Trainer
 from keepsight.methods.keepsight.levels import Level, Metric, log_radii
-from keepsight.methods.parts.heads import FrozenHeadMethod, in_parts
+from keepsight.methods.parts.heads import FrozenHeadMethod, in_parts, unit_depths
 
 LEAST_SPREAD = 0.05  # of log distances, for the first few images
 
@@ -46,9 +45,7 @@ class Keepsight(FrozenHeadMethod):
         self.radii = torch.zeros(3, dtype=torch.float64)  # of `log_radii`: their number, sum, and sum of squares
 
     def features(self, images: Images) -> list[Tensor]:
-        """Unit [N, d] at each level. The first is the tower's output, where the texts are too."""
-        inner = images.inner().unbind(1) if self.inner_features else ()
-        return [normalize(x, dim=1) for x in (images.frozen.cpu(), *inner)]
+        return unit_depths(images, self.inner_features)
 
     def learn(self, task: Task, trainer: Trainer) -> None:
         for rows in task.by_class(torch.arange(len(task.images))):

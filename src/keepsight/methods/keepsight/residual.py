@@ -9,7 +9,7 @@ import gin
 import torch
 from pydantic import Field, FiniteFloat, NonNegativeFloat, PositiveFloat
 from torch import Tensor
-from torch.nn.functional import normalize, one_hot
+from torch.nn.functional import one_hot
 
 from keepsight.artifacts.facts import Change
 from keepsight.backbones.backbone import Backbone
@@ -23,7 +23,7 @@ from keepsight.methods.keepsight.kernel import Kernel, factorised, held_out_erro
 from keepsight.methods.keepsight.memory import Memory, Rows, fair_share
 from keepsight.methods.keepsight.prior import Prior
 from keepsight.methods.parts.clusters import group_sums
-from keepsight.methods.parts.heads import FrozenHeadMethod, by_name, in_parts, is_learned
+from keepsight.methods.parts.heads import FrozenHeadMethod, by_name, in_parts, is_learned, unit_depths
 from keepsight.methods.parts.ridge import MOST_ROWS, usual_scale
 
 NEUTRAL_SCORE = 0.4  # a best score above this speaks for a learned name, and one below it against
@@ -62,9 +62,7 @@ class KeepsightResidual(FrozenHeadMethod):
         self.memory: Memory | None = None
 
     def depths(self, images: Images) -> list[Tensor]:
-        """Unit [N, d] at each depth, on the CPU. The first is the tower's output, where the texts are too."""
-        inner = images.inner().unbind(1) if self.inner_features else ()
-        return [normalize(x, dim=1) for x in (images.frozen.cpu(), *inner)]
+        return unit_depths(images, self.inner_features)
 
     def learn(self, task: Task, trainer: Trainer) -> None:
         """The task's images may be of new classes, of known ones, or of both."""

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from keepsight.errors import KeepsightError
 from keepsight.learning.inputs import Classes, Images
@@ -49,8 +50,7 @@ class HeadMethod(Method):
         if classes.names == self.known:
             return self.head_scores(images)
         if all(labels := self.labels_of(classes.names)):
-            scores = self.head_scores(images)
-            return torch.stack([scores[:, group].amax(1) for group in labels], dim=1)
+            return by_name(self.head_scores(images), labels, unseen=0.0)
         if not self.backbone.info.has_text:
             raise KeepsightError(f"{self.backbone.info.name} has no text tower, so it scores learned classes only.")
         return self.text_scores(images, classes)
@@ -78,6 +78,12 @@ def by_name(scores: Tensor, labels: Sequence[Sequence[int]], unseen: Tensor | fl
     columns, chosen = torch.tensor(pairs, dtype=torch.long, device=scores.device).view(-1, 2).T
     result = scores.new_zeros(scores.shape[0], len(labels)) + unseen
     return result.scatter_reduce(1, columns.expand(scores.shape[0], -1), scores[:, chosen], "amax", include_self=False)
+
+
+def unit_depths(images: Images, with_inner: bool) -> list[Tensor]:
+    """Unit [N, d] at each depth, on the CPU. The first is the tower's output, where the texts are too."""
+    inner = images.inner().unbind(1) if with_inner else ()
+    return [normalize(x, dim=1) for x in (images.frozen.cpu(), *inner)]
 
 
 def is_learned(labels: Sequence[Sequence[int]]) -> Tensor:
