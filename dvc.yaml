@@ -70,6 +70,15 @@ stages:
       params: [scenario, image_size, precision, preparation, sample_seed, shots_seed, shots, scored_on]
       outs: ["work/features/${item}", "work/origins/features-${item}.json"]
 
+  unlabelled:
+    foreach: ${unlabelled}
+    do: &photos
+      cmd: python -m stages.photos ${item}
+      deps: [work/code/photos.json, work/backbone, "data/${item}", "work/shards/${downstream}"]
+      params: [scenario, downstream, image_size, precision, preparation]
+      outs: ["work/shards/${item}", "work/features/${item}", "work/origins/photos-${item}.json"]
+  strangers: {foreach: "${strangers}", do: *photos}
+
   views:
     foreach: ["${downstream}"]
     do:
@@ -106,7 +115,7 @@ stages:
       - work/views
       - work/appended
     params:
-      [scenario, downstream, appended, appending, matches, edits, upstream, tasks, changes,
+      [scenario, downstream, appended, appending, matches, edits, upstream, unlabelled, strangers, tasks, changes,
        base, classes, classes_order, classes_seed, order, order_seed, score_after, score_ahead, tagging]
     outs: [work/plan, work/origins/plan.json]
 

@@ -21,6 +21,9 @@ appending: apart
 matches: []
 # Corrected labels, and merged, renamed or removed classes, as one task each. `keepsight use` writes them.
 edits: []
+# Datasets that are used without their classes: photos to learn from, and photos of no class, which teach rejection.
+unlabelled: []
+strangers: []
 # The datasets that measure zero-shot skill.
 upstream: [clipart-clothing, clipart-animals, clipart-objects]
 # With dfa-cil, the results name the sets of that protocol's pool that were left out.
@@ -62,7 +65,7 @@ order_seed: 1993
 prompts: [dfa-moe]
 
 # gin/<method>.gin, then gin/<tuning>/<method>.gin, then the bindings, such as ['lr_e2 = 1e-3'].
-# The tuning is paper, small or few-shot, or auto to follow the amount of data. See docs/tuning.md.
+# The tuning is paper, small, few-shot or x-tail, or auto to follow the amount of data. See docs/tuning.md.
 method: dfa-moe
 tuning: small
 bindings: []

@@ -1,6 +1,7 @@
 """Made-up frozen features, for methods that never run a tower."""
 
 from collections import Counter
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -34,14 +35,15 @@ class World:
 
     def new(self, bindings=()):
         method = configuration.build(configuration.resolve(REPOSITORY / "gin", self.method, bindings=bindings))
-        info = SimpleNamespace(has_text=True, logit_scale=LOGIT_SCALE, embed_dim=DIM)
+        info = SimpleNamespace(has_text=True, logit_scale=LOGIT_SCALE, embed_dim=DIM, second_width=0)
         method.attach(SimpleNamespace(info=info, passes=Counter()))
         return method
 
     @torch.no_grad()
-    def teach(self, method, images, labels, end, views=None):
+    def teach(self, method, images, labels, end, views=None, unlabelled=None):
         """Classes up to `end` are known afterwards."""
         task = Task(images, labels, self.classes[:end], len(method.known), views, torch.arange(len(labels)))
+        task = replace(task, unlabelled=unlabelled)
         return teach(method, task, self.classes.names[:end], "").log
 
     @torch.no_grad()

@@ -92,6 +92,7 @@ def predictions(export, photos):
     rows = model.predict(photos, top=3, reject=True) + model.predict(photos, classes=NAMES, top=3)
     for row in rows:
         del row["path"]
+        row.pop("novelty", None)  # answers up to 0.4.0 had none
     return rows
 
 

@@ -17,12 +17,10 @@ from sklearn.linear_model import Ridge
 
 import tiny
 from keepsight.commands.export import export
-from keepsight.data.sampling import ranks
 from keepsight.errors import KeepsightError
-from keepsight.inference import onnx_graph, rejection
+from keepsight.inference import onnx_graph
 from keepsight.methods.zero_shot import ZeroShot
 from keepsight.metrics import intervals, suspects
-from keepsight.metrics.novelty import Novelty
 from keepsight.params import chain
 from projects import follow_tutorial
 from workspace import REPOSITORY
@@ -63,26 +61,6 @@ def test_reject_turns_away_strangers_and_its_rate_is_adjustable(model):
     assert rejected(strangers, False) == 0
 
 
-@pytest.mark.parametrize("rate", [0.05, 0.2])
-def test_the_threshold_keeps_its_promise_on_new_images(rate):
-    random, labels = np.random.RandomState(0), np.arange(4).repeat(250)
-    train, new = ((random.randn(1000, 12) * np.arange(1, 13) + 9 * labels[:, None]).astype("f") for _ in range(2))
-    novelty = Novelty.fit([train, train[:, :5]], labels, ranks(labels, 0), np.eye(4, 12))
-    assert np.mean(novelty.distances([new, new[:, :5]]) > novelty.threshold(rate)) == pytest.approx(rate, abs=0.035)
-
-
-def test_an_image_that_is_near_all_classes_and_like_none_is_rejected():
-    random, labels = np.random.RandomState(0), np.arange(8).repeat(30)
-    train = (np.eye(8, 64)[labels] + 0.15 * random.randn(240, 64)).astype("f")
-    novelty, bland = (
-        Novelty.fit([train], labels, ranks(labels, 0), np.eye(8, 64)),
-        train.mean(0) + 0.1 * random.randn(50, 64),
-    )
-    gaps = np.linalg.norm(bland[:, None] - np.eye(8, 64), axis=2).min(1)
-    assert gaps.mean() < np.linalg.norm(train - np.eye(8, 64)[labels], axis=1).mean()
-    assert np.mean(novelty.distances([bland]) > novelty.threshold(0.05)) > 0.5
-
-
 def test_bytes_arrays_and_broken_files_each_get_a_row(model, tmp_path):
     image = tiny.picture("eel", 50)
     (tmp_path / "broken.jpg").write_bytes(b"no")
@@ -101,7 +79,7 @@ def test_bytes_arrays_and_broken_files_each_get_a_row(model, tmp_path):
     [
         ({"top": 0}, "from 1 up"),
         ({"reject": 5}, "between 0 and 1"),
-        ({"reject": True, "classes": ["ant", "yak"]}, "no other list"),
+        ({"reject": True, "classes": ["ant", "yak"]}, "no other names"),
     ],
 )
 def test_bad_options_are_refused(model, options, message):
@@ -194,21 +172,3 @@ def test_the_tutorial_as_written(clip_source, tmp_path):
     assert "No module named 'torch'" in python("-c", "import torch").stderr
     served = python("serve.py", "bird-model", owl["path"])
     assert served.stdout == f"{owl['path']}\tbarn owl\t{owl['top'][0]['probability']:.2f}\n", served.stderr
-
-
-def test_copies_of_the_training_images_do_not_make_rejection_stricter():
-    random = np.random.default_rng(0)
-    centres = random.normal(size=(4, 32))
-    labels, new_labels = np.repeat(np.arange(4), 12), np.repeat(np.arange(4), 100)
-    originals, new = (centres[own] + 0.5 * random.normal(size=(len(own), 32)) for own in (labels, new_labels))
-    groups = np.repeat(np.arange(len(labels)), 4)
-    copies = originals[groups] + 0.01 * random.normal(size=(len(groups), 32))
-
-    def turned_away(groups_said):
-        novelty = rejection.fitted(
-            labels[groups], groups_said, centres, lambda chosen: (copies[chosen], copies[chosen, None])
-        )
-        return rejection.rejected(novelty, 0.05, new, new[:, None]).mean()
-
-    assert turned_away(groups.tolist()) < 0.1
-    assert turned_away(range(len(groups))) > 0.3

@@ -13,13 +13,15 @@ from torch.nn.functional import normalize, one_hot
 
 import frozen_world
 from frozen_world import LOGIT_SCALE, accuracy, each
+from keepsight.data.sampling import fair_share
 from keepsight.errors import KeepsightError
 from keepsight.learning import configuration
 from keepsight.learning.inputs import Classes, Images
+from keepsight.learning.kernel import Kernel, factorised
 from keepsight.learning.method import cosines
 from keepsight.methods.keepsight import confidence, residual
-from keepsight.methods.keepsight.kernel import Kernel, factorised, held_out_errors, held_out_folds
-from keepsight.methods.keepsight.memory import Memory, Rows, fair_share
+from keepsight.methods.keepsight.held_out import held_out_errors, held_out_folds
+from keepsight.methods.keepsight.memory import Memory, Rows
 from keepsight.methods.keepsight.prior import trust_in
 from keepsight.methods.parts.ridge import usual_scale
 from keepsight.metrics.calibration import calibration_error
@@ -45,6 +47,66 @@ def test_the_kernel_is_the_weighted_mean_of_one_gaussian_a_depth(seed):
     np.testing.assert_allclose(Kernel(stored, [3, 4], [(1, 0.5), (3, 2.0)])(x), sum(parts), atol=1e-5)
 
 
+def test_levelling_shows_a_quiet_channel_and_separation_favours_the_depth_that_parts_the_classes():
+    random, labels = torch.Generator().manual_seed(0), each(range(2), 100)
+    rows = torch.randn(200, 8, generator=random) * torch.tensor([0.2, 1, 1, 1, 1, 1, 1, 1])
+    rows[:, 0] += 0.8 * labels
+
+    def contrast(**options):
+        gram = Kernel(rows, [4, 4], [(1, 0.5), (1, 0.5)], **options).gram()
+        return gram[:100, :100].mean() - gram[:100, 100:].mean()
+
+    assert 2 * contrast() < contrast(levelling=1.0) < contrast(levelling=1.0, separation=3.0, labels=labels) / 1.2
+
+
+def overlapping_world(seed, apart):
+    world = World(seed, noise=0.35)
+    world.inner_means *= apart
+    return world
+
+
+def test_a_class_with_few_images_is_not_drowned_by_large_ones():
+    world, asked = overlapping_world(0, apart=0.2), each(range(4), 100)
+    labels = torch.arange(4).repeat_interleave(torch.tensor([150, 3, 150, 3]))
+    train, test = world.images(labels), world.images(asked)
+    balanced, plain = (
+        accuracy(world.taught(train, labels, bindings=[f"balancing = {one}"]).score(test, world.classes[:4]), asked)
+        for one in (1.0, 0.0)
+    )
+    assert balanced > plain + 0.1
+
+
+@pytest.mark.parametrize(
+    ("sizes", "least_gain"),
+    [([40, 40, 40, 40, 0, 0], 0.02), ([80, 8, 80, 8, 0, 0], 0), ([60, 0, 60, 0, 0, 0], -0.01), ([30] * 6, 0)],
+    ids=["even", "unequal", "absent", "strangers"],
+)
+def test_unlabelled_images_help_and_an_awkward_inbox_does_no_harm(sizes, least_gain):
+    labels, asked, gains = each(range(4), 1), each(range(4), 100), []
+    for seed in range(8):
+        world = overlapping_world(seed, apart=0.35)
+        train, test = world.images(labels), world.images(asked)
+        inbox, found = world.images(torch.arange(6).repeat_interleave(torch.tensor(sizes))), []
+        texts = world.classes.frozen + 0.3 * torch.randn(world.classes.frozen.shape, generator=world.random)
+        world.classes = replace(world.classes, frozen=normalize(texts))  # or the names alone would be the best model
+        for unlabelled in (inbox, None):
+            world.teach(method := world.new(), train, labels, end=4, unlabelled=unlabelled)
+            found.append(accuracy(method.score(test, world.classes[:4]), asked))
+        gains.append(found[0] - found[1])
+    assert np.mean(gains) > least_gain
+
+
+def test_the_inbox_is_bounded_and_its_order_does_not_matter():
+    world, labels = World(noise=0.3), each(range(4), 2)
+    train, inbox, test = world.images(labels), world.images(each(range(4), 20)), world.images(labels)
+    scores = []
+    for order in (torch.arange(80), torch.arange(80).flip(0)):
+        method = world.new(["inbox_capacity = 30"])
+        assert world.teach(method, train, labels, end=4, unlabelled=inbox[order])["unlabelled"] == 30
+        scores.append(method.score(test, world.classes))
+    close(*scores)
+
+
 def test_the_scores_follow_the_documented_equations():
     world, labels = World(noise=0.3), each(range(4), 3)
     train, test = world.images(labels), world.images(labels)
@@ -52,10 +114,10 @@ def test_the_scores_follow_the_documented_equations():
     z = [LOGIT_SCALE * cosines(one.frozen, world.classes.frozen[:4]) for one in (train, test)]
     z = [one - one.mean(1, keepdim=True) for one in z]
     u = [trust_in(z[0], labels) * (2 / z[0].square().mean().sqrt()).sqrt() * one for one in z]
-    p = [0.03 * one + 0.5 * (0.8 * one).softmax(1) for one in u]
+    p = [0.022 * one + 0.38 * (0.37 * one).softmax(1) for one in u]
     k = [method.kernel(torch.cat(method.depths(one), dim=1)) for one in (train, test)]
-    scores = p[1] + k[1] @ torch.linalg.solve(k[0] + 0.01 * torch.eye(12), one_hot(labels) - p[0]) + 0.008 * u[1]
-    torch.testing.assert_close(method.score(test, world.classes[:4]), 8 * 0.4**0.35 * scores, atol=0.02, rtol=0)
+    scores = p[1] + k[1] @ torch.linalg.solve(k[0] + 0.02 * torch.eye(12), one_hot(labels) - p[0]) + 0.05 * u[1]
+    torch.testing.assert_close(method.score(test, world.classes[:4]), 9 * 0.4**0.26 * scores, atol=0.02, rtol=0)
 
 
 @given(seeds, st.lists(st.integers(1, 4), min_size=2, max_size=4).filter(lambda sizes: max(sizes) > 1))
@@ -82,7 +144,7 @@ def test_the_fitted_scale_makes_probabilities_truthful(true_scale):
     right = (scores.argmax(1) == labels).numpy()
     fitted, usual = (
         calibration_error((scale * scores).softmax(1).amax(1).numpy(), right)
-        for scale in (confidence.fitted_scale(scores, labels), usual_scale(10))
+        for scale in (confidence.fitted_scale(scores, labels, usual_scale(10)), usual_scale(10))
     )
     assert fitted < 3 < 10 < usual
 

@@ -44,6 +44,8 @@ def validated(project):
 def predicted(project, release, *more):
     options = [] if release in released_projects.WITH_OWN_COPY else ["--top", 3, "--reject"]
     rows = json.loads(project.keepsight("predict", "photos", "--json", *options, *more))
+    for row in rows:
+        row.pop("novelty", None)  # answers up to 0.4.0 had none
     if release in released_projects.WITH_OWN_COPY:
         for row in rows:
             del row["id"]

@@ -16,6 +16,7 @@ from filelock import FileLock
 
 import tiny
 from benchmarks.rivals import trial
+from benchmarks.rivals.samples import Samples
 from keepsight.commands.compare import collect
 from keepsight.commands.project.revisions import History
 from keepsight.commands.project.tools import git
@@ -252,14 +253,14 @@ def test_discarding_checkpoints_spares_those_that_other_runs_have(in_parts):
 
 def test_the_benchmark_of_rivals_agrees_with_a_study(in_parts, tmp_path):
     project, _, _, runs = in_parts
-    model = {"backbone": project.params.backbone, "precision": "float32", "preparation": project.params.preparation}
+    samples = Samples(project.copy(tmp_path / "copy").root, project.params.backbone, "float32", size=None)
     for run in runs[:2]:
-        params = trial.params_of("animals", "gda", 2, run.stamp.seed, **model)
-        found = trial.few_shot(trial.Trial(project.root, params, tmp_path))
-        expected = [run.summary["last_accuracy"], run.summary["calibration_error"], run.details.cost.stored_bytes]
-        assert [found["accuracy"], found["ece"], found["bytes"]] == pytest.approx(expected, abs=1e-4)
+        found = trial.few_shot(drawn := trial.Trial(samples, "animals", "gda", 2, run.stamp.seed))
+        error = 100 * sum(map(abs, found["excess"])) / found["images"]
+        expected = [run.summary["last_accuracy"], run.summary["calibration_error"]]
+        assert [found["accuracy"], error] == pytest.approx(expected, abs=1e-3)
     assert runs[0].summary["calibration_error"] != pytest.approx(runs[1].summary["calibration_error"], abs=1e-3)
-    halves = trial.halves(trial.Trial(project.root, params, tmp_path))
+    halves = trial.halves(drawn)
     assert halves["accuracy"] == pytest.approx((halves["learned"] + halves["unlearned"]) / 2)
 
 

@@ -25,7 +25,7 @@ def main() -> None:
     texts, means, noise = torch.randn(CLASSES, DIM), torch.randn(CLASSES, TAPS, WIDTH), torch.randn(997, TAPS, WIDTH)
     classes = Classes(tuple(map(str, range(CLASSES))), ((),) * CLASSES, normalize(texts))
     method = configuration.build(configuration.resolve(HOME / "gin", "keepsight"))
-    method.attach(SimpleNamespace(info=SimpleNamespace(has_text=True, logit_scale=100.0)))
+    method.attach(SimpleNamespace(info=SimpleNamespace(has_text=True, logit_scale=100.0, second_width=0), passes={}))
 
     def inner(numbers: list[int]) -> torch.Tensor:
         return means[torch.tensor(numbers) // IMAGES] + noise[torch.tensor(numbers) % len(noise)]

@@ -1,130 +1,208 @@
-"""One method on one draw of a dataset. The pipeline's stages prepare the images, and the core learns and scores."""
+"""One method on one draw of a dataset, under each protocol. The core learns and scores, on stored features."""
 
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
 
-from keepsight.artifacts.datasets import DatasetFolders, Side
-from keepsight.artifacts.layout import Layout
-from keepsight.artifacts.plan_files import Part
-from keepsight.artifacts.storage import digest_of
+from benchmarks.rivals.samples import DESIGN, HELD_OUT, NEW, PRACTICAL, Photos, Samples
+from keepsight.artifacts.novelty import STRANGER
+from keepsight.inference import rejection
 from keepsight.learning.core import Core
-from keepsight.learning.inputs import Classes
-from keepsight.metrics.calibration import calibration_error
-from keepsight.params import Params, chain
-from keepsight.pipeline import checks
-from keepsight.pipeline.backbone import backbone_of
-from keepsight.pipeline.stages import backbone, features, method, shard, views, zero_shot
-from keepsight.scenarios.class_incremental.train import course
-from keepsight.scenarios.parts.classifying import score_images
-from keepsight.scenarios.parts.planning import Sources
-from keepsight.scenarios.parts.reading import Labelled, Reader
+from keepsight.learning.course import Examples, single_label
+from keepsight.learning.description import untaught
+from keepsight.learning.inputs import Classes, Images, fill
+from keepsight.learning.method import required_factor
 
-# Every choice of design or setting is made on validation images of the first group. CIFAR-10 is in it because the
-# frozen model is already good there. The second group is scored only when all is fixed.
-DESIGN = ("eurosat-coop", "flowers102-coop", "dtd", "fashion", "cifar10")
-HELD_OUT = ("cifar100", "mnist", "caltech101-coop", "pacs")
-SHOTS = (1, 2, 4, 8, 16)
-
-
-def params_of(dataset: str, variant: str, shots: int, seed: int, **values: object) -> Params:
-    """A variant is `rail`, `rail@few-shot` for a tuning, or `rail; gamma = 0.3` with bindings."""
-    name, *bindings = (part.strip() for part in variant.split(";"))
-    name, _, tuning = name.partition("@")
-    chosen = {"method": name, "tuning": tuning or "x-tail", "bindings": bindings}  # the authors' values
-    draw = {"shots": shots, "shots_seed": seed, "seed": seed}  # as a study's seed does
-    defaults = {"backbone": "clip-vit-b32", "precision": "bfloat16", "downstream": dataset, "tasks": chain(1)}
-    return Params.model_validate(defaults | chosen | draw | values)
+INBOX = 30  # unlabelled photos a class, where the dataset has so many
+BINS = 15  # of confidence
+STRANGERS = 200  # from each other dataset
+Figures = dict[str, float | list[float]]
 
 
 @dataclass(frozen=True)
-class _Aside(Layout):
-    """The project, with the stages' outputs in a folder of their own."""
-
-    folder: Path = field(kw_only=True)
-    model: Path = field(kw_only=True)
-
-    @property
-    def work(self) -> Path:
-        return self.folder
-
-    @property
-    def backbone(self) -> Path:
-        return self.model / "backbone"
-
-    def own_folders(self, dataset: str) -> DatasetFolders:
-        return replace(super().own_folders(dataset), shards=self.model / "shards" / dataset)
-
-
 class Trial:
-    def __init__(self, project: Path, params: Params, scratch: Path) -> None:
-        """Trials with the same `scratch` folder share their backbone, shards and views."""
-        self.params, name = params, params.downstream
-        start, request = method.described(Layout(project), params, checks.check_params(Layout(project), params))
-        draw = params.model_dump(exclude={"method", "tuning", "bindings"})
-        model = scratch / digest_of(params.backbone.encode())[:12]
-        layout = _Aside(project, folder=model / digest_of(repr([draw, request]).encode())[:12], model=model)
-        if not layout.backbone.exists():
-            backbone.backbone(layout, params)
-        if not layout.shards(name).exists():
-            shard.shard(layout, params, name)
-        if not layout.views(name).exists():  # the project's store of features encodes each image only once
-            request.save(layout.view_request)
-            features.features(layout, params, name)
-            zero_shot.zero_shot(layout, params, name, "downstream")
-            views.views(layout, params, name)
-        self._datasets = layout.datasets()
-        self._sources = Sources(self._datasets)
-        self._untaught = Core(start, partial(backbone_of, layout, params))
-        self.labels = self._sources.whole(name).labels
+    """A variant is `rail`, `rail@few-shot` for a tuning, or `rail; gamma = 0.3` with bindings."""
 
-    def learn(self, labels: Sequence[int]) -> Core:
-        """These classes, in one task."""
-        lessons = course(self._datasets, [self._part("training", labels)], self._untaught.backbone())
-        return self._untaught.learn(lessons, self.params.seed)
+    samples: Samples
+    dataset: str
+    variant: str
+    shots: int
+    seed: int
+    split: str = "test"
 
-    def read(self, side: Side, *groups: Sequence[int], template: str | None = None) -> tuple[Labelled, Classes]:
-        """The images and classes with these labels, which are counted anew in this order."""
-        reader = Reader(self._datasets, side, self._untaught.backbone())
-        parts = [self._part(side, labels) for labels in groups]
-        return reader.images(parts), reader.reference(parts, template)
+    @property
+    def count(self) -> int:
+        return len(self.samples.texts(self.dataset))
 
-    def _part(self, side: Side, labels: Sequence[int]) -> Part:
-        part = self._sources.part(self.params.downstream, labels)
-        return self._sources.for_training(part) if side == "training" else self._sources.for_scoring(part)
+    @property
+    def pool(self) -> Photos:
+        return self.samples.photos(self.dataset, "train")
+
+    @property
+    def drawn(self) -> Photos:
+        return self.pool.draw(self.shots, self.seed)
+
+    @property
+    def scored(self) -> Photos:
+        return self.samples.photos(self.dataset, self.split)
+
+    @property
+    def random(self) -> np.random.RandomState:
+        return np.random.RandomState(self.seed)
+
+    def classes(self, labels: Sequence[int]) -> Classes:
+        card, texts = self.samples.card(self.dataset), torch.tensor(self.samples.texts(self.dataset))
+        return Classes(tuple(card.classes), fill(card.templates, card.classes), texts, frozen_fits=True).at(labels)
+
+    def answers(
+        self, train: Photos, inbox: Photos | None = None, learned: int | None = None, order: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each scored photo is answered rightly among all names, and the answer's probability.
+
+        The first `learned` classes of the `order` are taught, in one task.
+        """
+        name, *bindings = (part.strip() for part in self.variant.split(";"))
+        name, _, tuning = name.partition("@")
+        bindings = ["prompt_template = None", *bindings]
+        start = untaught(self.samples.layout.root / "gin", "class_incremental", name, tuning or "x-tail", bindings)
+        order = np.arange(self.count) if order is None else order
+        classes, labels = self.classes(order.tolist()), order.argsort()[train.labels]
+        taught = classes[: learned or self.count]
+        course = single_label(
+            taught,
+            [len(taught)],
+            "add",
+            labels,
+            labels < len(taught),
+            lambda chosen: Examples(_images(train[chosen]), torch.empty(0, 0, 0), torch.full([chosen.sum()], -1)),
+            _images(inbox) if inbox else None,
+        )
+        method = Core(start, lambda: self.samples.model.untouched).learn(course, self.seed).method
+        with torch.no_grad():
+            logits = required_factor(method, classes) * method.score(_images(self.scored), classes)
+        confidence, best = logits.softmax(1).max(1)
+        return order[best.numpy()] == self.scored.labels, confidence.numpy()
+
+    def figures(self, train: Photos, inbox: Photos | None = None) -> Figures:
+        right, confidence = self.answers(train, inbox)
+        labels, bins = self.scored.labels, np.minimum((BINS * confidence).astype(int), BINS - 1)
+        return {
+            "accuracy": 100 * right.mean(),
+            "recall": 100 * np.mean(np.bincount(labels, right) / np.bincount(labels)),
+            "images": len(right),
+            "excess": np.bincount(bins, confidence - right, BINS).tolist(),  # these add up over datasets
+        }
 
 
-@torch.no_grad()
-def few_shot(trial: Trial) -> dict[str, float]:
-    """One task with all classes."""
-    started = time.process_time()
-    core = trial.learn(trial.labels)
-    found = {"seconds": time.process_time() - started, "bytes": core.checkpoint.training["stored_bytes"]}
-    right, confidence, _ = _answers(trial, core, trial.labels)
-    if confidence is not None:
-        found["ece"] = calibration_error(confidence, right)
-    return found | {"accuracy": 100 * right.mean()}
+def few_shot(trial: Trial) -> Figures:
+    return trial.figures(trial.drawn)
 
 
-@torch.no_grad()
-def halves(trial: Trial) -> dict[str, float]:
+def halves(trial: Trial) -> Figures:
     """Every other class is learned, and every image chooses among all names."""
-    learned, unlearned = trial.labels[::2], trial.labels[1::2]
-    right, _, half = _answers(trial, trial.learn(learned), learned, unlearned)
-    percent = 100.0 * right
-    return {"learned": percent[half == 0].mean(), "unlearned": percent[half == 1].mean(), "accuracy": percent.mean()}
+    labels = np.arange(trial.count)
+    right, _ = trial.answers(trial.drawn, None, len(labels[::2]), np.concatenate([labels[::2], labels[1::2]]))
+    percent, is_learned = 100.0 * right, trial.scored.labels % 2 == 0
+    return {"learned": percent[is_learned].mean(), "unlearned": percent[~is_learned].mean(), "accuracy": percent.mean()}
 
 
-def _answers(trial: Trial, core: Core, *groups: Sequence[int]) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
-    """For each scored image: whether the answer is right, its probability, and the position of the image's group."""
-    taught = core.method
-    test, classes = trial.read("scored", *groups, template=taught.prompt_template)
-    test = replace(test, images=taught.as_tested(test.images))
-    scored = score_images(taught.score, test, classes)
-    confidence = scored.confidence(taught.softmax_factor(classes), taught.backbone.info.logit_scale)
-    return scored.among_all().method == test.labels, confidence.get("method"), test.parts
+def with_inbox(kind: str, trial: Trial) -> Figures:
+    """The inbox has training photos that were not drawn."""
+    sizes = np.full(trial.count, INBOX)
+    if kind == "unequal":
+        sizes = trial.random.permutation(np.geomspace(INBOX, INBOX / 10, trial.count).round())
+    if kind == "absent":
+        sizes = trial.random.permutation(np.arange(trial.count) % 2 * INBOX)
+    inbox = _first(trial.pool[trial.pool.ranks[:, trial.seed] >= trial.shots], sizes, trial.seed)
+    if kind == "strangers":  # 30% of the inbox, from the other practical datasets
+        others = [trial.samples.photos(name, "train") for name in PRACTICAL if name != trial.dataset]
+        for photos in [one[trial.random.permutation(len(one))[: len(inbox) * 3 // 7 // len(others)]] for one in others]:
+            inbox += photos
+    return trial.figures(trial.drawn, inbox)
+
+
+def unequal(trial: Trial) -> Figures:
+    """The classes have from `shots` photos down to a fiftieth of that. The largest go to those that have the most."""
+    by_supply = np.argsort(-np.minimum(np.bincount(trial.pool.labels), trial.shots) + trial.random.rand(trial.count))
+    sizes = np.geomspace(trial.shots, trial.shots / 50, trial.count).round()[by_supply.argsort()]
+    return trial.figures(_first(trial.pool, sizes, trial.seed))
+
+
+def wrong_labels(trial: Trial) -> Figures:
+    """A tenth of the training photos get another class."""
+    train, random = trial.drawn, trial.random
+    labels, wrong = train.labels.copy(), random.permutation(len(train))[: round(len(train) / 10)]
+    labels[wrong] = (labels[wrong] + random.randint(1, trial.count, len(wrong))) % trial.count
+    return trial.figures(replace(train, labels=labels))
+
+
+def rejecting(trial: Trial) -> Figures:
+    """The percentages that `predict --reject` turns away. Those with `_95` have the threshold that keeps 95%."""
+    labels, scored = np.arange(trial.count), trial.scored
+    group = (*PRACTICAL, *NEW) if trial.dataset in (*PRACTICAL, *NEW) else (*DESIGN, *HELD_OUT)
+    others = [trial.samples.photos(name, trial.split) for name in group if name != trial.dataset]
+    others = [photos[trial.random.permutation(len(photos))[:STRANGERS]] for photos in others]
+    own, *strange = map(_novelty(trial, labels), (scored, *others))
+    of_half = _novelty(trial, labels[::2])(scored)
+    known, alike = of_half[scored.labels % 2 == 0], of_half[scored.labels % 2 == 1]
+    # The look-alike is the unlearned class that gets through most often.
+    twin = min(labels[1::2], key=lambda label: of_half[scored.labels == label].mean())
+    taught = _novelty(trial, labels[::2], twin)(scored)
+    limit = 1 - rejection.RATE
+    shares = {
+        "own": np.mean(own > limit),
+        "others": np.mean([np.mean(one > limit) for one in strange]),
+        "alike": np.mean(alike > limit),
+        "others_95": np.mean([np.mean(one > _keeping_95(own)) for one in strange]),
+        "alike_95": np.mean(alike > _keeping_95(known)),
+        "twin": np.mean(of_half[scored.labels == twin] > limit),
+        "taught": np.mean(taught[scored.labels == twin] > limit),
+        "own_taught": np.mean(taught[scored.labels % 2 == 0] > limit),
+    }
+    return {name: 100 * share for name, share in shares.items()}
+
+
+PROTOCOLS: dict[str, Callable[[Trial], Figures]] = {
+    "few-shot": few_shot,
+    "halves": halves,
+    **{f"inbox-{kind}": partial(with_inbox, kind) for kind in ("even", "unequal", "absent", "strangers")},
+    "unequal": unequal,
+    "wrong-labels": wrong_labels,
+    "rejection": rejecting,
+}
+
+
+def _keeping_95(novelties: np.ndarray) -> float:
+    """A novelty ends at 1, and a photo that has it is rejected whatever the threshold."""
+    return min(float(np.quantile(novelties, 0.95, method="higher")), 1 - 1e-9)
+
+
+def _novelty(trial: Trial, labels: np.ndarray, stranger: int = -1) -> Callable[[Photos], np.ndarray]:
+    """For a model of the classes with these labels, which is taught the photos of one other class as strangers."""
+    train = trial.drawn[np.isin(trial.drawn.labels, [*labels, stranger])]
+    places = np.where(train.labels == stranger, STRANGER, np.searchsorted(labels, train.labels))
+    fitted = rejection.fitted(
+        places,
+        range(len(train)),
+        trial.samples.texts(trial.dataset)[labels],
+        lambda chosen: (train.outputs[chosen], train.inner[chosen]),
+        trial.samples.model.untouched.info.second_width,
+    )
+    measure = rejection.required(fitted, rejection.measure(fitted))
+    return lambda photos: rejection.novelties(measure, torch.tensor(photos.outputs), torch.tensor(photos.inner))
+
+
+def _first(photos: Photos, sizes: np.ndarray, seed: int) -> Photos:
+    """So many of each class, in the order of the draw."""
+    rows = [np.flatnonzero(photos.labels == label) for label in range(len(sizes))]
+    rows = [own[photos.ranks[own, seed].argsort()][: int(size)] for own, size in zip(rows, sizes, strict=True)]
+    return photos[np.concatenate(rows)]
+
+
+def _images(photos: Photos) -> Images:
+    return Images(
+        range(len(photos)), torch.tensor(photos.outputs), lambda rows: torch.tensor(photos.inner[rows]).float()
+    )

@@ -1,6 +1,6 @@
 # For your own classes or tags, with `--downstream NAME`: all images at full size, in one task, and no gradient step.
 classifier:
-  backbone: clip-vit-b16
+  backbone: clip-vit-b32-dinov2-s
   image_size: 224
   preparation: whole
   downstream: fashion-mnist

@@ -42,6 +42,8 @@ LATER_KEYS = (
     "prompts",
     "settings",
     "tagging",
+    "unlabelled",
+    "strangers",
 )
 USUAL_SEED = 1993  # of a class order
 _CHANGING = "the class_incremental scenario only, and tags after `keepsight use --tagging own`"
@@ -165,6 +167,8 @@ class Params(BaseModel):
     appending: Literal["apart", "update"] = "apart"
     matches: list[Match] = []
     edits: list[Edit] = []
+    unlabelled: list[Name] = []
+    strangers: list[Name] = []
     upstream: list[Name] = []
     pool: Literal["dfa-cil"] | None = None
 
@@ -256,6 +260,11 @@ class Params(BaseModel):
     def datasets(self) -> list[str]:
         return [*self.learned, *self.upstream]
 
+    @property
+    def photo_sets(self) -> list[str]:
+        """The datasets that are used without their classes."""
+        return [*self.unlabelled, *self.strangers]
+
     def only(self, keys: Collection[str] | None) -> "Params":
         """A copy that has these keys and the resources, so that a stage cannot read what it does not depend on."""
         if keys is None:
@@ -279,6 +288,10 @@ class Params(BaseModel):
             raise ValueError(f"`edits` and `appending: update` serve {_CHANGING}")
         if twice := sorted({name for name in self.datasets if self.datasets.count(name) > 1}):
             raise ValueError(f"name {brief(twice)} only once among `downstream`, `appended` and `upstream`")
+        if twice := sorted({name for name in self.photo_sets if [*self.datasets, *self.photo_sets].count(name) > 1}):
+            raise ValueError(f"{brief(twice)} is among `unlabelled` or `strangers`, and so can have no other part")
+        if self.photo_sets and self.scenario != "class_incremental":
+            raise ValueError("`unlabelled` and `strangers` serve photos with one label. Set both to []")
         if self.value_range and not (self.preparation == "whole" and self.value_range[0] < self.value_range[1]):
             raise ValueError("`value_range` gives black and then a higher white, and needs `preparation: whole`")
         if "{}" in self.prompts and self.scenario == "generation":

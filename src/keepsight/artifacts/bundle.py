@@ -6,11 +6,11 @@ from functools import partial
 from pathlib import Path
 
 from keepsight.artifacts import backbone_info, checkpoint, class_texts, export_digests, novelty
+from keepsight.artifacts.novelty import Novelty
 from keepsight.artifacts.record import Label
 from keepsight.artifacts.storage import Format
 from keepsight.errors import KeepsightError
 from keepsight.metrics.arrays import Array
-from keepsight.metrics.novelty import Novelty
 from keepsight.params import Scenario
 from keepsight.pictures.rendering import Kind, Rendering
 
@@ -61,7 +61,7 @@ class Bundle:
     backbone: Path
     checkpoint: Path
     code: Path  # where a user's own method modules lie
-    novelty: Callable[[], Novelty | None]  # it is read or fitted only for `reject`
+    novelty: Callable[[], Novelty | None]  # it is read or fitted when it is first needed
     digests: dict[str, str] | None = None  # of an export's files
 
     @classmethod

@@ -66,6 +66,7 @@ class Stamp:
     seed: int
     decoding: dict[str, Any] | None = None  # for a backbone that writes text
     edits: str = ""  # a digest of the run's edits, if it has any
+    unlabelled: str = ""  # a digest of the photos without labels that it learned from, if any
     datasets: dict[str, DatasetStamp]
     tasks: list[list[str]]  # each task's classes
     config: str  # the method's settings, as gin text

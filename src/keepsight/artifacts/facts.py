@@ -20,6 +20,7 @@ class Facts:
     notes: list[str] = field(default_factory=list)  # on the data, for the summary
     first_images: int | None = None  # the training images of the first task, which `tuning: auto` goes by
     tasks: int | None = None  # all that the run has
+    has_inbox: bool = False  # whether it has unlabelled photos to learn from
 
     @classmethod
     def of_tasks(cls, tasks: list[list[str]]) -> "Facts":

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from keepsight.artifacts.backbone_info import BackboneInfo
 from keepsight.artifacts.datasets import DatasetFolders, Datasets
-from keepsight.artifacts.plan_files import Plan, evaluate_file, train_file
+from keepsight.artifacts.plan_files import Plan, evaluate_file, strangers_file, train_file
 from keepsight.artifacts.run_files import RunFiles
 
 CHANGE_CHECKPOINT, CHANGE_EVALUATION, CHANGE_MODEL = "task-{}", "evaluation-{}", "model"  # within `Layout.changes`
@@ -149,4 +149,6 @@ class Layout:
         model = self.changes / CHANGE_MODEL if checkpoints[-1].parent == self.changes else checkpoints[-1]
         backbone = BackboneInfo.load(self.backbone)
         plan, trained = Plan.load(evaluate_file(self.plan, tasks)), Plan.load(train_file(self.plan, tasks)).tasks
-        return RunFiles(self.datasets(), backbone, plan, trained, checkpoints, evaluations, model)
+        listed = strangers_file(self.plan)
+        strangers = [part.dataset for part in Plan.load(listed).tasks] if listed.is_file() else []
+        return RunFiles(self.datasets(), backbone, plan, trained, checkpoints, evaluations, model, strangers)

@@ -30,6 +30,7 @@ class Part:
     own_ids: list[str] = field(default_factory=list)  # the user's ids of the classes, unless their dataset has them
     takes_all: bool = False  # with several labels: True if images that show none of its classes count too
     marked: list[tuple[int, int, int]] = field(default_factory=list)  # [image id, place, mark]: tags that came later
+    unlabelled: dict[str, list[int]] = field(default_factory=dict)  # by inbox, the photos that this part rules out
 
     @property
     def ids(self) -> list[str]:
@@ -163,6 +164,11 @@ def evaluate_file(folder: Path, task: int) -> Path:
 
 def changes_file(folder: Path) -> Path:
     return folder / "changes.json"
+
+
+def strangers_file(folder: Path) -> Path:
+    """Only a run with photos of no class has it. No task reads it, so those photos retrain nothing."""
+    return folder / "strangers.json"
 
 
 def similarity_file(folder: Path) -> Path:

@@ -1,5 +1,6 @@
 """What a run has made after its last evaluation. A scenario's scores and report rest on this alone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +26,7 @@ class RunFiles:
     checkpoint_folders: list[Path]  # after each task
     evaluation_folders: list[Path]
     model: Path  # the last checkpoint, with its weights
+    strangers: Sequence[str] = ()  # the datasets of photos that belong to no class
 
     @cached_property
     def checkpoints(self) -> list[Checkpoint]:

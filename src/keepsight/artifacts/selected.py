@@ -39,11 +39,14 @@ class Selected:
         return cls(datasets, side, names, *map(np.concatenate, zip(*columns, strict=True)))
 
     @classmethod
-    def whole(cls, datasets: Datasets, side: Side, name: str) -> "Selected":
-        """All chosen images of one dataset, also those that show no class. They keep their stored labels."""
-        features = datasets.features(name, side)
-        rows = np.arange(len(features.ids))
-        return cls(datasets, side, [name], np.zeros_like(rows), features.ids, rows, features.labels)
+    def whole(cls, datasets: Datasets, side: Side, *names: str) -> "Selected":
+        """All chosen images of these datasets, also those that show no class. They keep their stored labels."""
+        columns = []
+        for position, name in enumerate(names):
+            features = datasets.features(name, side)
+            rows = np.arange(len(features.ids))
+            columns.append((np.full(len(rows), position), features.ids, rows, features.labels))
+        return cls(datasets, side, names, *map(np.concatenate, zip(*columns, strict=True)))
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -21,6 +21,7 @@ SPLITS = identities.SPLITS
 # Each class as the user's files spell it. It is apart from the card so that earlier releases still read that.
 OWN_IDS_FILE = "own_ids.json"
 INDEX_MEMBER = "samples.json"
+NO_CLASS = "(no class)"  # the one class of a dataset of plain photos
 UNLABELLED, NO_LABEL = "unlabelled", -1  # they lie in a zip as a split does, but the card does not list them
 
 Kind = Literal["single-label", "multi-label", "captions", "questions"]

@@ -14,10 +14,10 @@ import numpy as np
 import torch
 from PIL.Image import Image
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import interpolate, normalize
 
 from keepsight.artifacts.images import Blob, decode
-from keepsight.backbones import blocks, frozen, loading
+from keepsight.backbones import blocks, frozen, loading, second_tower
 from keepsight.backbones.towers import Tower, TransformerTower
 from keepsight.distributed import splitting
 from keepsight.distributed.device import device, strict
@@ -100,6 +100,16 @@ class Backbone:
     @cached_property
     def language(self) -> Tower:
         return TransformerTower(self.model.text)
+
+    @cached_property
+    def second(self) -> "Backbone":
+        """The second image tower, which nothing trains. It sees the same pixels, at the nearest size that fits it."""
+        weights = self.weights.second
+        patch = weights.info.patch_size or 1
+        second = Backbone(weights, max(round(self.image_size / patch), 1) * patch, self.precision, memory=self.memory)
+        second.speed_ups = self.speed_ups
+        second.fix_weights()
+        return second
 
     def read_class_token_only(self) -> None:
         """For a method that reads nothing else of the last image block. Hooks there then see that token alone."""
@@ -236,8 +246,26 @@ class Backbone:
         """-> features [B, D], and inner ones [B, taps, width]. For a backbone that no method is attached to."""
         with blocks.tapped(self._frozen_tower) as means, blocks.projecting_singly(self._frozen_tower):
             features = self.encode_pixels(pixels)
-        inner = torch.stack(means, dim=1) if means else features.new_empty(len(features), 0, 0)
-        return features, inner.half().float()  # as they are stored
+        return features, self.inner_features(means, pixels)
+
+    def inner_features(self, means: Sequence[Tensor], pixels: Tensor) -> Tensor:
+        """What `blocks.tapped` collected, and then the rows of a second tower. They are rounded as they are stored."""
+        inner = torch.stack(list(means), dim=1) if means else torch.empty(pixels.shape[0], 0, 0, device=self.device)
+        if self.info.second_width:
+            inner = second_tower.appended(inner, self.second.summarised(pixels))
+        return inner.half().float()
+
+    def summarised(self, pixels: Tensor) -> Tensor:
+        """For a second tower. uint8 [B, 3, H, W] -> float32 [B, second_tower.ROWS, width]."""
+
+        def encode(pixels: Tensor) -> Tensor:
+            x = self.normalised(pixels)
+            if x.shape[-1] != self.image_size:
+                x = interpolate(x, (self.image_size,) * 2, mode="bilinear")
+            with self.autocast():
+                return second_tower.summary(self.model.visual, x)
+
+        return encode(pixels) if torch.compiler.is_exporting() else self.split_images(encode, pixels)
 
     @contextmanager
     def autocast(self) -> Iterator[None]:

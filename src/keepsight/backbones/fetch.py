@@ -18,7 +18,7 @@ from open_clip.tokenizer import HFTokenizer
 from safetensors.torch import save_file
 from transformers.initialization import no_init_weights
 
-from keepsight.artifacts.backbone_info import CONFIG_FILE, WEIGHTS_FILE, BackboneInfo
+from keepsight.artifacts.backbone_info import CONFIG_FILE, SECOND_FOLDER, WEIGHTS_FILE, BackboneInfo
 from keepsight.artifacts.storage import digest, digest_of, read_json, write_json
 from keepsight.backbones import plain_vit, repositories
 from keepsight.backbones.generative import fetch as generative
@@ -40,6 +40,8 @@ class Downloaded:
 
 def check_name(source: Source) -> None:
     """Refuse an unknown architecture or tag, and weights that were trained with another activation."""
+    if source.second:
+        check_name(source.second)
     if source.kind == "timm":
         plain_vit.check_name(source.model)
     if source.kind != "open_clip" or source.weights is None:
@@ -64,14 +66,15 @@ def check_name(source: Source) -> None:
 
 
 def missing_bytes(name: str, source: Source) -> int:
-    """How much `download` would bring from the hub."""
+    """How much `download` would bring from the hub, for all towers."""
     check_name(source)
     with _explaining(name):
-        return sum(files.missing_bytes() for files in repositories.needed(source).values() if not files.is_cached())
+        needed = [files for tower in source.towers for files in repositories.needed(tower).values()]
+        return sum(files.missing_bytes() for files in needed if not files.is_cached())
 
 
 def download(name: str, source: Source) -> Downloaded:
-    """Bring the weights into the hub's local cache."""
+    """Bring the weights into the hub's local cache. A second tower takes a call of its own."""
     check_name(source)
     paths: dict[str, Path] = {}
     revisions = {}
@@ -115,7 +118,15 @@ class FetchedWeights:
 
     @property
     def identity(self) -> str:
-        return digest_of(json.dumps([self.info.weights, self._config, self._model.visual.preprocess_cfg]).encode())
+        settings = [self.info.weights, self._config, self._model.visual.preprocess_cfg]
+        if self._source.second:
+            settings.append(self.second.identity)
+        return digest_of(json.dumps(settings).encode())
+
+    @cached_property
+    def second(self) -> "FetchedWeights":
+        assert self._source.second
+        return FetchedWeights(self._source.second.model, self._source.second)
 
     def model(self, image_size: int) -> Any:
         return copy.deepcopy(self._model) if image_size == self.info.image_size else self._built(image_size)
@@ -126,6 +137,8 @@ class FetchedWeights:
     def save(self, out: Path) -> None:
         out.mkdir(parents=True, exist_ok=True)
         weights = plain_vit.save(self._model, out) if self._source.kind == "timm" else self._save_open_clip(out)
+        if self._source.second:
+            self.second.save(out / SECOND_FOLDER)
         self._info(digest(weights)).save(out)
 
     def _built(self, image_size: int | None) -> Any:
@@ -161,7 +174,7 @@ class FetchedWeights:
 
     def _info(self, weights: str) -> BackboneInfo:
         model, has_text = self._model, self._source.has_text
-        return BackboneInfo(
+        info = BackboneInfo(
             name=display_name(self._name),
             weights=weights,
             embed_dim=model.embed_dim,
@@ -172,6 +185,11 @@ class FetchedWeights:
             revisions=self._got.revisions,
             resizing={} if has_text else model.own_resizing(),
         )
+        if not self._source.second:
+            return info
+        second = self.second.info
+        both = digest_of((weights + second.weights).encode())
+        return replace(info, weights=both, revisions=info.revisions | second.revisions, second_width=second.embed_dim)
 
 
 def _announced(name: str, source: Source) -> Downloaded:

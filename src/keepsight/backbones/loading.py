@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
-from keepsight.artifacts.backbone_info import CONFIG_FILE, INFO_FILE, BackboneInfo
+from keepsight.artifacts.backbone_info import CONFIG_FILE, INFO_FILE, SECOND_FOLDER, BackboneInfo
 from keepsight.artifacts.storage import digest, read_json, require_whole
 from keepsight.pictures.fitting import Fitting
 from keepsight.pictures.rendering import Kind
@@ -38,6 +38,10 @@ class Weights(Protocol):
     def identity(self) -> str:
         """A digest of the weights, and of the settings that come with them."""
 
+    @property
+    def second(self) -> "Weights":
+        """The second image tower, if `info` says that there is one."""
+
     def model(self, image_size: int) -> Any:
         """A frozen model in evaluation mode, which the caller may change."""
 
@@ -62,6 +66,10 @@ class SavedWeights:
     @cached_property
     def identity(self) -> str:
         return digest(*sorted(self.folder.glob("[!.]*.json")))  # one of them has the weights' digest
+
+    @cached_property
+    def second(self) -> "SavedWeights":
+        return SavedWeights(self.folder / SECOND_FOLDER, self.keep)
 
     def model(self, image_size: int) -> Any:
         if image_size not in self._read:

@@ -25,6 +25,12 @@ class Source:
     image_size: PositiveInt | None = None  # its own, where a preset names that
     qformer_text: str | None = None  # a BERT, whose layers let a BLIP-2's Q-Former read text
     revisions: dict[str, str] = field(default_factory=dict)  # a commit for each repository on the hub
+    second: "Source | None" = None  # a further image tower, for methods on frozen features
+
+    @property
+    def towers(self) -> list["Source"]:
+        """Itself, and its second tower if it has one."""
+        return [self, self.second] if self.second else [self]
 
     @property
     def generates(self) -> bool:
@@ -39,7 +45,8 @@ class Source:
         """Those on this machine that it is read from."""
         is_path = self.generates or self.model.startswith("local-dir:")
         names = [self.model.removeprefix("local-dir:") if is_path else None, self.qformer_text]
-        return [Path(name) for name in names if name and Path(name).is_dir()]
+        own = [Path(name) for name in names if name and Path(name).is_dir()]
+        return own + self.second.folders if self.second else own
 
 
 def resolve(name: str, catalogue: Path) -> Source:
@@ -64,6 +71,10 @@ def _checked(entry: Any, place: str) -> Source:
     keys = [one.name for one in fields(Source)]
     if strangers := [key for key in entry if key not in keys]:
         raise unknown(f"key of {place},", strangers[0], keys)
+    if entry.get("second") is not None:
+        second = _checked(entry["second"], f"`second` of {place}")
+        if second.kind != "timm" or second.second or entry.get("kind") == "transformers":
+            raise KeepsightError(f"{place}: `second` is one ViT of `kind: timm`, beside a backbone that classifies.")
     try:
         source = TypeAdapter(Source).validate_python(entry)
     except ValidationError as error:

@@ -16,7 +16,7 @@ from keepsight.commands.project.locking import drafting
 from keepsight.data import account, ingest, limits
 from keepsight.data.catalogue import Catalogue, Known
 from keepsight.data.identity import identities_of
-from keepsight.data.readers import detection, hub, topics
+from keepsight.data.readers import detection, hub, loose, topics
 from keepsight.data.readers.listing import Listing, child_named
 from keepsight.data.readers.search import Options
 from keepsight.errors import KeepsightError, brief, unknown
@@ -58,7 +58,9 @@ def _learns_tags(layout: Layout) -> bool:
 
 def _add(layout: Layout, request: Request, scratch: Path) -> str:
     catalogue = Catalogue(layout.pipeline)
-    known = catalogue.find(request.name)
+    if request.choices.no_classes and (request.test_only or request.choices.resplit or not request.path):
+        raise KeepsightError("--no-classes needs a PATH, and makes no split. Leave out --test-only and --resplit.")
+    known = None if request.choices.no_classes else catalogue.find(request.name)
     name = known.name if known and not request.path else request.name
     limits.check_dataset_name(name)
     starter = release.starter_data(layout.root) / name
@@ -118,6 +120,8 @@ def _check_free(layout: Layout, name: str, request: Request) -> None:
 
 
 def _listing(request: Request, known: Known | None, scratch: Path) -> Listing:
+    if request.path and request.choices.no_classes:
+        return loose.read(request.path, scratch, request.options.zip_encoding)
     if request.path:
         known = known if known and known.is_spelt(request.name) else None
         path = _split_file(known, request.path) if known and known.split_file else request.path

@@ -20,7 +20,19 @@ from keepsight.commands.options.tags import MinPrecision, MinRecall, Threshold, 
 from keepsight.data.spelling import spelling_key
 from keepsight.errors import KeepsightError, exit_on_error
 
-_IN_A_PROJECT = ("add", "use", "run", "datasets", "fetch", "compare", "study", "predict", "export", "describe")
+_IN_A_PROJECT = (
+    "add",
+    "use",
+    "run",
+    "datasets",
+    "fetch",
+    "compare",
+    "study",
+    "predict",
+    "export",
+    "describe",
+    "validate",
+)
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
@@ -58,6 +70,8 @@ def use(
     downstream: Annotated[str | None, Option(help="The dataset to learn.")] = None,
     upstream: Annotated[str | None, Option(metavar="A,B", help="The datasets that measure zero-shot skill.")] = None,
     without: Annotated[str, Option(metavar="A,B", help="Upstream sets to leave out.")] = "",
+    unlabelled: Annotated[str | None, Option(metavar="A,B", help="Datasets to learn from without labels.")] = None,
+    strangers: Annotated[str | None, Option(metavar="A,B", help="Datasets of photos that belong to no class.")] = None,
     tasks: Annotated[int | None, Option(min=1, max=1000, help="Tasks to split the downstream set into.")] = None,
     append: Annotated[list[str] | None, Option(metavar="NAME", help="New classes, more photos, or both.")] = None,
     new_class: Annotated[list[str] | None, Option(metavar="ID", help="An appended class that is a new one.")] = None,
@@ -88,7 +102,7 @@ def use(
     score_after: Annotated[str | None, Option(help="every task, or only the last, which is faster.")] = None,
     score_ahead: Annotated[bool | None, Option(help="Score appended datasets before they are learned too.")] = None,
     tagging: Annotated[str | None, Option(help="own for fitted thresholds on all photos, or paper.")] = None,
-    tuning: Annotated[str | None, Option(help="auto to fit the data, paper, small or few-shot.")] = None,
+    tuning: Annotated[str | None, Option(help="auto to fit the data, paper, small, few-shot or x-tail.")] = None,
     precision: Annotated[str | None, Option(help="float32, bfloat16, or int8 for a method on frozen features.")] = None,
     seed: Annotated[int | None, Option(min=0, help="The seed of training.")] = None,
     processes: Annotated[int | None, Option(min=1, help="One for each GPU.")] = None,

@@ -79,18 +79,19 @@ def export(
         finished, run = last_run(layout), _reported_run(layout)
         _name_pending(Pending.of(layout, finished.note), without_pending)
         model = _with_thresholds(finished.bundle, demand) if demand else finished.bundle
-        for path in (model.checkpoint / STATE_FILE, *model.backbone.glob("*.safetensors")):
+        for path in (model.checkpoint / STATE_FILE, *model.backbone.rglob("*.safetensors")):
             require_whole(path)
         draft.mkdir()
         if onnx or int8:
             _write_onnx(replace(finished, bundle=model), draft, int8)
         for name, folder in {bundle.BACKBONE: model.backbone, bundle.CHECKPOINT: model.checkpoint}.items():
-            (draft / name).mkdir()
-            for file in filter(Path.is_file, folder.glob("[!.]*")):
+            for file in filter(Path.is_file, folder.rglob("[!.]*")):
+                copied = draft / name / file.relative_to(folder)
+                copied.parent.mkdir(parents=True, exist_ok=True)
                 if file.name == STATE_FILE and (whole := pooled_rows.whole_state(folder)):
-                    write_bytes(draft / name / file.name, whole)
+                    write_bytes(copied, whole)
                 else:
-                    place(file, draft / name / file.name)
+                    place(file, copied)
         novelty.save(draft / bundle.NOVELTY, model.novelty())
         if record := finished.record():
             record.save(draft / bundle.RECORD)

@@ -87,7 +87,8 @@ def _backbone(layout: Layout, name: str) -> Iterator[_Lack]:
     weights.check_name(source)
 
     def get() -> str:
-        weights.download(name, source)
+        for tower in source.towers:
+            weights.download(name, tower)
         return f"Downloaded the weights of {name}."
 
     if size := _size(partial(weights.missing_bytes, name, source)):

@@ -28,6 +28,7 @@ from keepsight.metrics.arrays import Array
 from keepsight.metrics.intervals import wilson
 from keepsight.pipeline.finished import Finished
 from keepsight.scenarios.backbone import backbone_for
+from keepsight.scenarios.class_incremental import inbox
 from keepsight.scenarios.parts.overlap import Overlap
 from keepsight.scenarios.parts.reading import Reader
 
@@ -112,15 +113,17 @@ def _of_classes(layout: Layout, finished: Finished, folds: int) -> dict[str, Any
         raise _too_few(groups)
     assert isinstance(pool.start.settings, Method)
     answers, template = np.full(len(labels), -1), pool.start.settings.prompt_template
+    photos = inbox.unrelated(files.datasets, files.trained)
+    unlabelled = Reader(files.datasets, "training", backbone).images_of(photos) if photos else None
     for fold in np.unique(fold_of[fold_of >= 0]):
-        course = single_label(classes, [len(classes)], "add", labels, fold_of != fold, pool.examples)
+        course = single_label(classes, [len(classes)], "add", labels, fold_of != fold, pool.examples, unlabelled)
         method = pool.start.learn(course, stamp.seed).method
         assert isinstance(method, Method)
         scores = method.score(pool.examples(fold_of == fold).images, classes.worded(template))
         answers[fold_of == fold] = scores.argmax(1).cpu().numpy()
     scored, names = fold_of >= 0, np.array([name.casefold() for name in classes.names])
     right = names[answers] == names[labels]
-    found: dict[str, Any] = {"frozen_accuracy": None}
+    found: dict[str, Any] = {"frozen_accuracy": None} | ({"unlabelled": len(photos)} if photos else {})
     if backbone.info.has_text:
         texts = Reader(files.datasets, "scored", backbone).reference(files.plan.tasks, template).frozen
         frozen = cosines(pool.images.frozen, texts).argmax(1).cpu().numpy()

@@ -5,15 +5,28 @@ import textwrap
 
 from tabulate import tabulate
 
-from keepsight.artifacts.store import TEXT_KINDS, Card
+from keepsight.artifacts.store import NO_CLASS, TEXT_KINDS, Card
 from keepsight.data.ingest import Findings
 from keepsight.errors import brief
 
 
 def described(name: str, findings: Findings, dry_run: bool) -> str:
+    start = f"{'Would add' if dry_run else 'Added'} data/{name}"
+    if findings.card.classes == [NO_CLASS]:
+        lines = [f"{start}: {findings.card.size('train')} photo(s) without classes."]
+        lines.append(f"Use them with `keepsight use --unlabelled {name}` or `keepsight use --strangers {name}`.")
+    else:
+        lines = _classes(start, findings)
+    for reason, files in findings.left_out.items():
+        lines += [f"Left out, since {reason}:", *(f"  {file}" for file in files)]
+    lines += [note if note.startswith("Warning") else f"Note: {note}" for note in findings.notes]
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f]", "?", "\n".join(lines))  # a file's name must not steer the terminal
+
+
+def _classes(start: str, findings: Findings) -> list[str]:
     card = findings.card
     one, several = ("topic", "topics") if card.kind in TEXT_KINDS else ("class", "classes")
-    lines = [f"{'Would add' if dry_run else 'Added'} data/{name}, {card.kind}: {card.origin}."]
+    lines = [f"{start}, {card.kind}: {card.origin}."]
     lines += [f"Read from: {brief(findings.read_from, 6)}"] * bool(findings.read_from)
     lines += [f"Split: {findings.split}."] * bool(findings.split)
     lines += [f"{len(card.classes)} {several}: {brief(card.classes, 12)}"]
@@ -22,10 +35,7 @@ def described(name: str, findings: Findings, dry_run: bool) -> str:
         lines.append(f"{split}: {card.size(split)} images ({spread} a {one})")
     lines += ["", _counts(card, one), ""]
     lines += [f"{len(card.templates)} template(s), such as: {first}" for first in card.templates[:1]]
-    for reason, files in findings.left_out.items():
-        lines += [f"Left out, since {reason}:", *(f"  {file}" for file in files)]
-    lines += [note if note.startswith("Warning") else f"Note: {note}" for note in findings.notes]
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f]", "?", "\n".join(lines))  # a file's name must not steer the terminal
+    return lines
 
 
 def _counts(card: Card, title: str) -> str:

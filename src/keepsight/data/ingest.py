@@ -36,6 +36,7 @@ class Choices:
     no_groups: bool = False  # True joins only images with equal pixels
     # True stores tags as the papers' protocols have them: only images with a tag, and any other tag as absent.
     tagged_only: bool = False
+    no_classes: bool = False  # True takes all images as plain photos, and holds none out
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def ingest(listing: Listing, choices: Choices, out: Path | None) -> Findings:
     classifies = listing.kind not in store.TEXT_KINDS
     templates = _templates(listing, choices) if classifies else []
     notes = list(listing.notes)
-    if len(names) == 1 and listing.kind == "single-label":
+    if len(names) == 1 and listing.kind == "single-label" and not choices.no_classes:
         notes.append(f"There is one class, {names[0]}, so it serves only for `keepsight use --append`.")
     if naming.are_ids(names) and classifies:
         notes.append(
@@ -78,7 +79,8 @@ def ingest(listing: Listing, choices: Choices, out: Path | None) -> Findings:
     if not choices.resplit and len({entry.split is None for entry in listing.entries}) > 1:
         raise KeepsightError("Some images have a split and some have none. Give all of them one, or use --resplit.")
 
-    images = _decodable(listing.entries, labels, choices.skip_broken, left_out := dict(listing.left_out))
+    left_out = dict(listing.left_out)
+    images = _decodable(listing.entries, labels, choices.skip_broken or choices.no_classes, left_out)
     unlabelled = _readable(unlabelled, left_out)
     if unlabelled:
         listed = brief((entry.source for entry in unlabelled), 10)
@@ -102,7 +104,7 @@ def ingest(listing: Listing, choices: Choices, out: Path | None) -> Findings:
     for split, per_class in counts.items():
         if absent := [name for name, count in zip(names, per_class, strict=True) if not count]:
             notes.append(f"No {split} image of: {brief(absent, 10)}.")
-    if "test" not in splits:
+    if "test" not in splits and not choices.no_classes:
         reason = "No class has two different images, so none is left for testing."
         if too_few:
             count = len(np.unique(grouped.identities.groups))
@@ -273,7 +275,9 @@ def _inspect(blobs: list[Blob]) -> list[Glance | str]:
 def _splits(images: list[_Image], found: Identities, choices: Choices) -> tuple[dict[str, Array], str, bool]:
     """The images' rows by split, how that split came about, and whether there were too few groups to test on."""
     sides, too_few = np.array([image.entry.split or "" for image in images], dtype="U5"), False
-    if choices.resplit or not np.isin(sides, ("val", "test")).any():
+    if choices.no_classes:
+        how = "none held out"
+    elif choices.resplit or not np.isin(sides, ("val", "test")).any():
         labels = np.array([image.label for image in images])
         in_test, too_few = splitting.draw(found, labels, choices.seed, choices.earlier)
         sides = np.where(in_test, "test", "train")

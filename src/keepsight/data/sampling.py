@@ -34,6 +34,15 @@ def ranks(labels: Array, seed: int) -> Array:
     return result
 
 
+def fair_share(sizes: Sequence[int], capacity: int) -> int:
+    """The most rows that a class may keep, when small classes leave their room to large ones. At least 1."""
+    for done, size in enumerate(sorted(sizes)):
+        if size > (share := capacity // (len(sizes) - done)):
+            return max(share, 1)
+        capacity -= size
+    return max(sizes)
+
+
 def held_out(labels: Array, seed: int) -> Array:
     """A mask of the last fifth of every class: at least one image, but never its only one."""
     sizes = np.bincount(labels)[labels]

@@ -35,6 +35,7 @@ CODE = (
     "backbones/kernels.py",
     "backbones/loading.py",
     "backbones/plain_vit.py",
+    "backbones/second_tower.py",
     "backbones/towers.py",
     "backbones/generative/captioner.py",
     "backbones/generative/families.py",

@@ -10,10 +10,13 @@ from sklearn.base import ClassifierMixin
 from keepsight.artifacts.record import Label
 from keepsight.errors import KeepsightError
 from keepsight.inference import arguments, rejection
-from keepsight.inference.estimator import Estimator, working
+from keepsight.inference.arguments import ReadImage
+from keepsight.inference.estimator import Estimator, Outcome, working
 from keepsight.inference.living_classifier import LivingClassifier
 from keepsight.learning.method import Method, required_factor
 from keepsight.metrics.arrays import Array
+
+Photos = Iterable[Any] | None
 
 
 class Classifier(ClassifierMixin, Estimator[LivingClassifier]):  # type: ignore[misc]
@@ -26,15 +29,32 @@ class Classifier(ClassifierMixin, Estimator[LivingClassifier]):  # type: ignore[
 
     _kind = LivingClassifier
 
-    def fit(self, X: Iterable[Any], y: Iterable[Label]) -> Self:
-        """Forget all that was learned, and learn these photos."""
-        return self._fit(*self._lesson(X, y, known=[]))
+    def fit(self, X: Iterable[Any], y: Iterable[Label], *, unlabelled: Photos = None, strangers: Photos = None) -> Self:
+        """Forget all that was learned, and learn these photos.
 
-    def partial_fit(self, X: Iterable[Any], y: Iterable[Label], classes: Iterable[Label] | None = None) -> Self:
-        """Learn new classes, more photos of known ones, or both. `classes` is never needed, and has no effect."""
+        It also learns from the `unlabelled` photos, which may show anything. `strangers` belong to no class, and teach
+        `predict` what to reject.
+        """
+        return self._fit(*self._lesson(X, y, known=[]), unlabelled=_listed(unlabelled), strangers=_listed(strangers))
+
+    def partial_fit(
+        self,
+        X: Iterable[Any],
+        y: Iterable[Label],
+        classes: Iterable[Label] | None = None,
+        *,
+        unlabelled: Photos = None,
+        strangers: Photos = None,
+    ) -> Self:
+        """Learn new classes, more photos of known ones, or both. `classes` is never needed, and has no effect.
+
+        `unlabelled` and `strangers` join the earlier ones, and X may then be empty.
+        """
         if not self.__sklearn_is_fitted__():
-            return self.fit(X, y)
-        return self._learn_more(*self._lesson(X, y, known=self._unchanged().record.labels))
+            return self.fit(X, y, unlabelled=unlabelled, strangers=strangers)
+        more = {"unlabelled": _listed(unlabelled), "strangers": _listed(strangers)}
+        known = self._unchanged().record.labels
+        return self._learn_more(*self._lesson(X, y, known, may_be_empty=any(more.values())), **more)
 
     def correct(self, X: Iterable[Any], y: Iterable[Label | None]) -> Self:
         """Give learned photos another of the classes. A label of None forgets its photo."""
@@ -48,18 +68,21 @@ class Classifier(ClassifierMixin, Estimator[LivingClassifier]):  # type: ignore[
         """With `reject`, a photo that is unlike every class gets None. A share says how many known ones it may cost."""
         model = self._fitted()
         with working(self._own_code):
-            rate, novelty = rejection.rate_of(reject), None
-            if rate:
-                if (novelty := model.novelty) is None:
-                    raise KeepsightError(rejection.UNFITTED)
-                rejection.require_threshold(novelty)
-            if not (images := self._read(X)):
+            rate, images = rejection.rate_of(reject), self._read(X)
+            is_rejected = model.novelties(images) > 1 - rate if rate else None
+            if not images:
                 return self.classes_[:0]
             answers: Array = arguments.label_array(model.record.labels)[model.score(images).argmax(1)]
-            if novelty and rate:
+            if rate:
                 answers = answers.astype(object)
-                answers[rejection.rejected(novelty, rate, *model.features(images))] = None
+                answers[is_rejected] = None
         return answers
+
+    def novelty(self, X: Iterable[Any]) -> Array:
+        """-> [photos], from 0 to 1: the share of the learned classes' own photos that look less strange."""
+        model = self._fitted()
+        with working(self._own_code):
+            return model.novelties(self._read(X))
 
     def predict_proba(self, X: Iterable[Any]) -> Array:
         """-> [photos, classes], in the order of `classes_`."""
@@ -85,8 +108,30 @@ class Classifier(ClassifierMixin, Estimator[LivingClassifier]):  # type: ignore[
         right = [known[place] == label for place, label in zip(best, labels, strict=True)]
         return float(np.average(right, weights=sample_weight))
 
-    def _lesson(self, X: Any, y: Any, known: Sequence[Label]) -> tuple[list[arguments.Given], list[Label]]:
+    def _lesson(
+        self, X: Any, y: Any, known: Sequence[Label], may_be_empty: bool = False
+    ) -> tuple[list[arguments.Given], list[Label]]:
         images = arguments.listed_images(X)
         labels = arguments.listed_labels(y, len(images))
-        self._require_lesson(images, labels, known)
+        if images or not may_be_empty:
+            self._require_lesson(images, labels, known)
         return images, labels
+
+    def _learn(
+        self, model: LivingClassifier, images: Sequence[ReadImage], labels: Sequence[Any], **more: Any
+    ) -> Outcome[LivingClassifier]:
+        if not any(more.values()):
+            return model.learn(images, labels)
+        read = {}
+        for name, given in more.items():
+            try:
+                read[name] = arguments.read_images(given, model.frozen.rendering)
+            except KeepsightError as error:
+                raise KeepsightError(f"In `{name}`: {error}") from error
+        model = model.with_photos(**read)
+        taught, notes = model.learn(images, labels)
+        return (model.with_inbox_learned() if taught is model else taught), notes
+
+
+def _listed(photos: Photos) -> list[arguments.Given]:
+    return [] if photos is None else arguments.listed_images(photos)

@@ -38,6 +38,7 @@ from keepsight.params import Params, chain, validate
 Place = str | os.PathLike[str]
 Model = TypeVar("Model", LivingClassifier, LivingTagger)
 Entry = TypeVar("Entry")
+Outcome = tuple[Model, list[str]]  # the model after a task, and warnings
 
 
 class Estimator(TransformerMixin, BaseEstimator, Generic[Model]):  # type: ignore[misc]
@@ -50,7 +51,7 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Model]):  # type: ignor
 
     def __init__(
         self,
-        backbone: str = "clip-vit-b16",
+        backbone: str = "clip-vit-b32-dinov2-s",
         method: str = "keepsight",
         *,
         precision: str | None = None,
@@ -97,7 +98,7 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Model]):  # type: ignor
         return self._keep(edited)
 
     def transform(self, X: Iterable[Any]) -> Array:
-        """-> [photos, D]: the frozen image tower's features, of length 1."""
+        """-> [photos, D]: the frozen features of the first image tower, of length 1."""
         model = self._fitted()
         with working(None):
             if not (images := self._read(X)):
@@ -141,7 +142,7 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Model]):  # type: ignor
         if source := state.get("_source"):
             self._own_code = OwnCode(source)
 
-    def _fit(self, images: Sequence[arguments.Given], labels: Sequence[Any]) -> Self:
+    def _fit(self, images: Sequence[arguments.Given], labels: Sequence[Any], **more: Any) -> Self:
         source = self._home / "src" if self.project else None
         own_code = OwnCode(source) if source else None
         with working(own_code):
@@ -155,17 +156,22 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Model]):  # type: ignor
             frozen = FrozenModel.named(
                 params.backbone, catalogue, params.image_size, params.precision, rendering, params.scenario
             )
-            outcome = self._kind(Core(start, frozen), frozen, params.seed, self._home / "gin").learn(read, labels)
+            model = self._kind(Core(start, frozen), frozen, params.seed, self._home / "gin")
+            outcome = self._learn(model, read, labels, **more)
         self._source, self._own_code, self._fitted_params = source, own_code, copy.deepcopy(self.get_params())
         return self._keep(*outcome)
 
-    def _learn_more(self, images: Sequence[arguments.Given], labels: Sequence[Any]) -> Self:
+    def _learn_more(self, images: Sequence[arguments.Given], labels: Sequence[Any], **more: Any) -> Self:
         model = self._unchanged()
         with working(self._own_code):
             rendering = model.frozen.rendering.ranged(files.extents(images))
             read = arguments.read_images(images, rendering, to_train_on=reads_pixels(model.settings))
-            outcome = replace(model, frozen=replace(model.frozen, rendering=rendering)).learn(read, labels)
+            model = replace(model, frozen=replace(model.frozen, rendering=rendering))
+            outcome = self._learn(model, read, labels, **more)
         return self._keep(*outcome)
+
+    def _learn(self, model: Model, images: Sequence[ReadImage], labels: Sequence[Any], **more: Any) -> Outcome[Model]:
+        return model.learn(images, labels)
 
     def _corrections(self, images: Sequence[arguments.Given], entries: Sequence[Entry]) -> dict[bytes, Entry]:
         """By the photos' pixel digests."""
@@ -188,7 +194,7 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Model]):  # type: ignor
         """The model's scores, with a warning if it has learned some of these photos."""
         model = self._fitted()
         images = arguments.read_images(given, model.frozen.rendering)
-        learned = {photo.pixels for photo in model.record.trained}
+        learned = {photo.pixels for photo in (*model.record.trained, *model.record.unlabelled)}
         if count := sum(image.pixels in learned for image in images):
             text = f"The model has learned {count} of these {len(images)} photos, so this score flatters it."
             warnings.warn(text, stacklevel=3)

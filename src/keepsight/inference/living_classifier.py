@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 
 from keepsight.artifacts.facts import Change
+from keepsight.artifacts.novelty import STRANGER, Novelty
 from keepsight.artifacts.record import Label
 from keepsight.errors import KeepsightError, brief
 from keepsight.inference import rejection
@@ -16,9 +17,8 @@ from keepsight.inference.arguments import ReadImage, sorted_labels
 from keepsight.inference.living_model import LivingModel
 from keepsight.learning.core import Core
 from keepsight.learning.method import Method
-from keepsight.learning.record import ClassRecord, Record, stacked_features
+from keepsight.learning.record import ClassRecord, Photo, Record, stacked_features
 from keepsight.metrics.arrays import Array
-from keepsight.metrics.novelty import Novelty
 from keepsight.params import Scenario
 from keepsight.scenarios.parts.classifying import checked
 
@@ -30,19 +30,58 @@ class LivingClassifier(LivingModel[Label]):
     record: ClassRecord = ClassRecord()  # noqa: RUF009 (it is frozen)
     stored_novelty: Novelty | None = None  # an export's, which holds until the first change
 
+    @property
+    def _has_features(self) -> bool:
+        return self.record.is_complete and all(photo.features for photo in self.record.trained)
+
     @cached_property
     def novelty(self) -> Novelty | None:
         """None if the features of some training photos were not kept."""
         trained = self.record.trained
-        if self.stored_novelty or not (self.record.is_complete and all(photo.features for photo in trained)):
+        if self.stored_novelty or not self._has_features:
             return self.stored_novelty
 
+        strangers = self.record.without_known(self.record.strangers)
+        photos: list[Photo[Any]] = [*trained, *strangers]
+
         def features(chosen: Array) -> tuple[Array, Array]:
-            return stacked_features([trained[row] for row in np.flatnonzero(chosen)])
+            return stacked_features([photos[row] for row in np.flatnonzero(chosen)])
 
         texts = np.stack([known.text for known in self.record.classes])
-        groups = [photo.group or photo.pixels for photo in trained]
-        return rejection.fitted(self.record.places(trained), groups, texts, features)
+        groups = [photo.group or photo.pixels for photo in photos]
+        labels = np.concatenate([self.record.places(trained), np.full(len(strangers), STRANGER)])
+        return rejection.fitted(labels, groups, texts, features, self.frozen.untouched.info.second_width)
+
+    @cached_property
+    def _measure(self) -> rejection.Measure | None:
+        return rejection.measure(self.novelty) if self.novelty else None
+
+    def novelties(self, images: Sequence[ReadImage]) -> Array:
+        measure = rejection.required(self.novelty, self._measure)
+        if not images:
+            return np.empty(0)
+        return rejection.novelties(measure, *map(torch.from_numpy, self.features(images)))
+
+    def with_photos(self, unlabelled: Sequence[ReadImage], strangers: Sequence[ReadImage]) -> Self:
+        """With more photos that have no class. The method sees them in its next task."""
+        if unlabelled:
+            self._require_able("add", [], has_inbox=True)
+        if strangers and not self._has_features:
+            raise KeepsightError("This model has not kept its photos' features, so give the strangers to `fit`.")
+
+        def extended(earlier: tuple[Photo[None], ...], images: Sequence[ReadImage]) -> tuple[Photo[None], ...]:
+            photos = {photo.pixels: photo for photo in earlier}
+            for image, features in zip(images, self.frozen.features(images), strict=True):
+                photos.setdefault(image.pixels, Photo(image.pixels, None, features=features))
+            return tuple(photos.values())
+
+        record = self.record
+        inbox, taught = extended(record.unlabelled, unlabelled), extended(record.strangers, strangers)
+        return self._with(self.core, replace(record, unlabelled=inbox, strangers=taught))
+
+    def with_inbox_learned(self) -> Self:
+        """For a change of the photos without a class that comes with no task."""
+        return self._edited(self.record) if self.record.unlabelled else self
 
     @torch.no_grad()
     def score(self, images: Sequence[ReadImage]) -> Array:

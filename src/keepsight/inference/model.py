@@ -2,10 +2,10 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from torch import Tensor
 from keepsight.artifacts.bundle import Bundle
 from keepsight.artifacts.checkpoint import Checkpoint
 from keepsight.artifacts.images import Blob
+from keepsight.artifacts.novelty import Familiar, Novelty
 from keepsight.backbones.backbone import Backbone
 from keepsight.data.naming import duplicates
 from keepsight.data.readers.listing import Spool
@@ -25,9 +26,9 @@ from keepsight.learning.core import Core
 from keepsight.learning.generation import GenerativeMethod
 from keepsight.learning.inputs import Classes, Images, LazyImages, fill
 from keepsight.learning.method import Learner, Method, MultiLabelMethod
+from keepsight.learning.novelty import NoveltyTest
 from keepsight.learning.tagging import Demand
 from keepsight.metrics.arrays import Array
-from keepsight.metrics.novelty import Novelty
 from keepsight.pictures.rendering import Rendering
 from keepsight.scenarios.backbone import backbone_for
 from keepsight.scenarios.choice import scenario_named
@@ -79,7 +80,7 @@ class Model:
         if classes is not None and not isinstance(classes, str):
             classes = [str(word) for word in classes]  # an id may be a number
         self._check(classes, question, top, rate)
-        novelty = self._novelty if rate else None
+        measure = self._measure_for(classes, rate)
         demand, limits = Demand(threshold, min_precision, min_recall), None
         if demand or self._bundle.about.scenario == "multi_label":
             limits = self.thresholds(demand, classes)
@@ -89,10 +90,12 @@ class Model:
             read = files.spooled(found, Spool(Path(folder) / "images"), self.rendering)
             given = self._images([image for image in read if isinstance(image, Blob)])
             answers = self._answers(given, classes, question.strip(), top, limits)
-            if novelty and rate:
-                strangers = rejection.rejected(novelty, rate, given.frozen.cpu().numpy(), given.inner().numpy())
-                for row in strangers.nonzero()[0]:
-                    answers[row]["label"] = None
+            if measure and answers:
+                novelties = rejection.novelties(measure, given.frozen, given.inner()).tolist()
+                for answer, novelty in zip(answers, novelties, strict=True):
+                    answer["novelty"] = novelty
+                    if rate and novelty > 1 - rate:
+                        answer["label"] = None
         remaining = iter(answers)
         rows = [self._with_ids(next(remaining)) if isinstance(one, Blob) else self._unanswered(one) for one in read]
         paths = [str(image) if isinstance(image, Path) else None for image in found]
@@ -152,18 +155,44 @@ class Model:
             raise KeepsightError("`top` and `reject` serve models with one label an image.")
         if top is not None and not (isinstance(top, int) and top > 0):
             raise KeepsightError("`top` must be a whole number from 1 up.")
-        if classes is None:
-            return
-        places = self._places(classes)
-        if reject and (None in places or len(places) < len(set(self.classes))):
-            raise KeepsightError("`reject` knows only the learned classes as a whole, so give no other list of them.")
+        if classes is not None and None in self._places(classes) and reject:
+            raise KeepsightError("`reject` knows only the learned classes, so give no other names with it.")
+
+    def _measure_for(self, classes: Sequence[str] | None, rate: float | None) -> rejection.Measure | None:
+        """Without `rate`, None where the novelty is unknown, or where it would cost a pass of its own."""
+        if self._bundle.about.scenario != "class_incremental":
+            return None
+        places = None if classes is None else self._places(classes)
+        chosen = None
+        if places is not None:
+            names = {self.classes[place] for place in places if place is not None}  # two classes may have one name
+            if len(names) < len(set(self.classes)):
+                chosen = tuple(place for place, name in enumerate(self.classes) if name in names)
+        if rate:
+            return rejection.required(self._novelty, self._measures(chosen))
+        if not self.is_on_frozen_features or None in (places or ()):
+            return None
+        return None if chosen and not isinstance(self._novelty, Familiar) else self._measures(chosen)
+
+    @property
+    def is_on_frozen_features(self) -> bool:
+        """For the ONNX export, and not public: whether the method leaves the image tower as it is."""
+        with self._code():
+            return "edit" in self._method.supports and not self._method.trains_image_tower()
+
+    def novelty_test(self) -> NoveltyTest | None:
+        """For the ONNX export, and not public. None if a graph cannot hold it."""
+        found = self._measure_for(None, None)
+        return found if isinstance(found, NoveltyTest) else None
 
     @cached_property
-    def _novelty(self) -> Novelty:
-        if (found := self._bundle.novelty()) is None:
-            raise KeepsightError(rejection.UNFITTED)
-        rejection.require_threshold(found)
-        return found
+    def _novelty(self) -> Novelty | None:
+        return self._bundle.novelty()
+
+    @cached_property
+    def _measures(self) -> Callable[[tuple[int, ...] | None], rejection.Measure | None]:
+        """By the places of the classes that are asked about."""
+        return lru_cache(maxsize=4)(lambda chosen: rejection.measure(self._novelty, chosen) if self._novelty else None)
 
     @cached_property
     def _own_ids(self) -> dict[str, str]:

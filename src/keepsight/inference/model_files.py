@@ -12,7 +12,7 @@ from keepsight import __version__
 from keepsight.artifacts import bundle, identities, novelty
 from keepsight.artifacts.bundle import About, Bundle
 from keepsight.artifacts.export_digests import CARD_FILE
-from keepsight.artifacts.record import StoredRecord
+from keepsight.artifacts.record import WITHOUT_CLASS, StoredRecord, without_class
 from keepsight.artifacts.storage import digest, write_bytes, write_text
 from keepsight.data.sampling import leaders
 from keepsight.errors import KeepsightError, brief
@@ -98,6 +98,9 @@ def load(exported: Bundle, kind: type[Living]) -> tuple[Living, dict[str, Any]]:
     photos = _photos(stored.arrays, lambda place: model.record.label_at(place, labels)) if stored else []
     is_complete = bool(stored and stored.is_complete)
     record = type(model.record)(tuple(classes), tuple(photos), len(about.tasks), is_complete)
+    for role in WITHOUT_CLASS:
+        if stored and f"{role}.pixels" in stored.arrays:
+            record = replace(record, **{role: _without_class(stored.arrays, role)})
     if isinstance(model, LivingTagger):
         return replace(model, record=record, stored_thresholds=about.thresholds), settings
     return replace(model, record=record, stored_novelty=exported.novelty()), settings
@@ -113,6 +116,9 @@ def _stored(record: Record[Any], settings: dict[str, Any], with_features: bool) 
         arrays["outputs"], arrays["inner"] = stacked_features(record.trained)
         arrays["views"], arrays["view_rows"] = stacked_views(record.trained)
         arrays["groups"] = leaders([photo.group or photo.pixels for photo in record.trained])
+    for kind in WITHOUT_CLASS:
+        if photos := getattr(record, kind):
+            arrays |= without_class(kind, [photo.pixels for photo in photos], *stacked_features(photos))
     return StoredRecord(record.labels, settings, record.is_complete, arrays)
 
 
@@ -134,6 +140,12 @@ def _photos(arrays: Mapping[str, Any], label_at: Callable[[Array], Any]) -> list
         )
         row += 1
     return photos
+
+
+def _without_class(arrays: Mapping[str, Array], kind: str) -> Any:
+    features = map(Encoded, arrays[f"{kind}.outputs"], arrays[f"{kind}.inner"])
+    digests = identities.unpacked(arrays[f"{kind}.pixels"])
+    return tuple(Photo(pixels, None, features=own) for pixels, own in zip(digests, features, strict=True))
 
 
 def _bindings(config: str) -> list[str]:

@@ -18,6 +18,8 @@ from keepsight.inference import onnx_int8, onnx_preparation
 from keepsight.inference.model import Model
 from keepsight.learning.inputs import Classes, Images
 from keepsight.learning.method import Method, MultiLabelMethod, required_factor
+from keepsight.learning.novelty import NoveltyTest
+from keepsight.learning.scorer import FeatureScorer
 from keepsight.learning.tagging import Demand, final_logits, tag_logits
 from keepsight.metrics.arrays import Array
 from keepsight.pictures.preparation import Preparation
@@ -41,6 +43,18 @@ class _Probabilities(nn.Module):
         return (self.factor * scores).softmax(1)
 
 
+class _WithNovelty(nn.Module):
+    def __init__(self, scorer: FeatureScorer, factor: float, test: NoveltyTest) -> None:
+        super().__init__()
+        self.scorer, self.factor, self.test = scorer, factor, test
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """uint8 [N, size, size, 3] -> the probabilities [N, C], and the novelty [N]."""
+        features = self.scorer.features(images.permute(0, 3, 1, 2))
+        probabilities = (self.factor * self.scorer.of_features(features)).softmax(1)
+        return probabilities, self.test(features.frozen.cpu(), features.inner())
+
+
 class _Tags(nn.Module):
     def __init__(self, scorer: nn.Module, to_logits: Callable[[Tensor], Tensor], thresholds: Tensor) -> None:
         super().__init__()
@@ -62,10 +76,12 @@ def write(model: Model, name: str, probes: Sequence[Blob], folder: Path, int8: b
 
     with model.classifier(probes) as (method, images, classes), method.backbone.remembering():
         thresholds = model.thresholds(Demand()) if isinstance(method, MultiLabelMethod) else None
-        graph, expected = _graph(method, name, images, classes, thresholds)
+        graph, expected = _graph(method, name, images, classes, thresholds, model.novelty_test())
         pixels = method.backbone.pixels(probes).permute(0, 2, 3, 1).contiguous()
         if int8:
             onnx_int8.quantise(method.backbone.vision.module)
+            if method.backbone.info.second_width:
+                onnx_int8.quantise(method.backbone.second.model)
             graph(pixels[:1])
         preparation = Preparation(model.rendering, method.backbone.fitting)
         _trace(graph, pixels[[0, 0]], name, folder / GRAPH_FILE, preparation.to_json())
@@ -82,7 +98,7 @@ def write(model: Model, name: str, probes: Sequence[Blob], folder: Path, int8: b
 
 
 def _graph(
-    method: Method, name: str, images: Images, classes: Classes, thresholds: Array | None
+    method: Method, name: str, images: Images, classes: Classes, thresholds: Array | None, test: NoveltyTest | None
 ) -> tuple[nn.Module, Tensor]:
     """The module to trace, and the probabilities that the model itself gives for the images."""
     if isinstance(method, MultiLabelMethod):
@@ -91,7 +107,10 @@ def _graph(
             return graph.eval(), tag_logits(method, images, classes).sigmoid()
     elif (scorer := method.scorer(classes)) is not None:
         factor = required_factor(method, classes)
-        return _Probabilities(scorer, factor).eval(), (factor * method.score(images, classes)).softmax(1)
+        module: nn.Module = _Probabilities(scorer, factor)
+        if test and isinstance(scorer, FeatureScorer):
+            module = _WithNovelty(scorer, factor, test)
+        return module.eval(), (factor * method.score(images, classes)).softmax(1)
     raise KeepsightError(f"{name} cannot be exported to ONNX, as its scoring is not one graph of the pixels.")
 
 
@@ -104,7 +123,7 @@ def _trace(graph: nn.Module, example: Tensor, name: str, path: Path, preparation
             exported = torch.onnx.export(
                 program,
                 input_names=[INPUT],
-                output_names=["probabilities", "present"] if isinstance(graph, _Tags) else ["probabilities"],
+                output_names=["probabilities", *{_Tags: ["present"], _WithNovelty: ["novelty"]}.get(type(graph), [])],
                 dynamic_shapes=[{0: "N"}],
                 verbose=False,
             )

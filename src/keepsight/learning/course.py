@@ -48,6 +48,7 @@ def single_label(
     labels: Array,
     is_new: Array,
     examples: Callable[[Array], Examples],
+    unlabelled: Images | None = None,
 ) -> Course:
     """A course with one label an image. `sizes` has the number of classes that each task brought.
 
@@ -58,7 +59,7 @@ def single_label(
         assert isinstance(method, Method)
         images, views, view_rows = examples(chosen)
         seen = classes[:end].worded(method.prompt_template)
-        return Task(images, torch.from_numpy(labels[chosen]), seen, first, views, view_rows)
+        return Task(images, torch.from_numpy(labels[chosen]), seen, first, views, view_rows, unlabelled=unlabelled)
 
     def lesson(method: Learner[Any]) -> Task:
         revisits = change != "add" and "revisit" in method.supports

@@ -55,6 +55,8 @@ def require_able(method: Learner[Any], name: str, root: Path, scenario: str, fac
     if lacking := [change for change in facts.changes if not can(method, change)]:
         others = able(root, scenario, facts.changes, facts.has_text)
         raise KeepsightError(f"{name} cannot {_WORDS[lacking[0]]}. These can: {brief(others)}.")
+    if facts.has_inbox and not method.takes_unlabelled:
+        raise KeepsightError(f"{name} cannot learn from unlabelled photos. Leave them out, or choose `keepsight`.")
     if asked := _open_totals(method):
         raise KeepsightError(f"{name} must know the run's totals, and there is no plan to read. Bind {brief(asked)}.")
     try:

@@ -33,7 +33,10 @@ class Images:
         return Images(blobs, self.frozen[positions], self.read_inner)
 
     def inner(self) -> Tensor:
-        """-> [N, taps, width], on the CPU: the untouched tower's mean token at several depths. Only a ViT has taps."""
+        """-> [N, taps, width], on the CPU: the untouched tower's mean token at several depths.
+
+        Only a ViT has taps. The rows of a second tower follow them, and `Method.second_features` gives those alone.
+        """
         return self.read_inner(self.blobs)
 
     @staticmethod
@@ -112,6 +115,8 @@ class Task:
     groups: Tensor | None = None  # [N]: copies and other related images have one number
 
     number: int = 1  # its place among the tasks, from 1
+    # For a method that `takes_unlabelled`: all photos without a label so far. They may show anything.
+    unlabelled: Images | None = None
 
     @property
     def new(self) -> Classes:

@@ -13,6 +13,7 @@ from torch.nn.functional import normalize
 
 from keepsight.artifacts.facts import Change
 from keepsight.artifacts.views import ViewRequest
+from keepsight.backbones import second_tower
 from keepsight.backbones.backbone import Backbone
 from keepsight.errors import KeepsightError
 from keepsight.learning.frozen_tags import blank_text, frozen_logits
@@ -51,6 +52,7 @@ class Learner(ABC, Generic[Lesson]):
     supports: ClassVar[Set[Change]] = frozenset({"add"})
     # True promises that its model does not depend on how the images were split into tasks. An edit then takes one.
     learns_in_any_order: ClassVar[bool] = False
+    takes_unlabelled: ClassVar[bool] = False  # True if it learns from `Task.unlabelled`. Any other is refused those.
     # The matrices in its state whose rows stay as they are from task to task. A change stores only their new rows.
     lasting_rows: ClassVar[tuple[str, ...]] = ()
     # True promises that a step changes nothing but what `Trainer.fit` saves, so a killed task goes on from there.
@@ -148,6 +150,10 @@ class Method(Learner[Task]):
         if self.prompt_template is None or classes.frozen_fits or not self.backbone.info.has_text:
             return classes.frozen
         return self.backbone.encode_classes(classes.prompts)
+
+    def second_features(self, images: Images) -> Tensor:
+        """-> [N, 3, width], on the CPU: a second tower's output, and the range and spread of its patch tokens."""
+        return second_tower.parted(images.inner(), self.backbone.info.second_width)[1]
 
     def scorer(self, classes: Classes) -> nn.Module | None:
         """`score` as one module, from uint8 pixels [B, 3, H, W] to [B, C]. None if the method has no such form."""

@@ -52,6 +52,9 @@ class Record(ABC, Generic[Target]):
     photos: tuple[Photo[Target], ...] = ()
     tasks: int = 0
     is_complete: bool = True  # False if the model also learned photos that are not listed
+    # Photos without a class, whose label is None. One that is among `photos` too counts as that alone.
+    unlabelled: tuple[Photo[None], ...] = ()
+    strangers: tuple[Photo[None], ...] = ()
 
     @property
     def labels(self) -> list[Label]:
@@ -135,7 +138,7 @@ class ClassRecord(Record[Label]):
 
     def course(self, change: Change, new_photos: int, device: torch.device) -> Course:
         """The last task brought the last `new_photos`."""
-        trained = self.trained
+        trained, inbox = self.trained, self.without_known(self.unlabelled, self.strangers)
         return single_label(
             classes=self.as_asked(device),
             sizes=self.task_sizes,
@@ -143,7 +146,13 @@ class ClassRecord(Record[Label]):
             labels=self.places(trained),
             is_new=np.arange(len(trained)) >= len(trained) - new_photos,
             examples=self.examples(device),
+            unlabelled=_examples(inbox, device).images if inbox else None,
         )
+
+    def without_known(self, photos: Sequence[Photo[None]], others: Sequence[Photo[None]] = ()) -> list[Photo[None]]:
+        """Those that have no class by now, and are not among the `others`."""
+        known = {photo.pixels for photo in (*self.photos, *others)} if photos else set()
+        return [photo for photo in photos if photo.pixels not in known]
 
     def _moved(self, label: Label, heir: Label | None) -> list[Photo[Label]]:
         photos = []

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
-import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
@@ -30,13 +30,20 @@ class FeatureScorer(nn.Module):
         """`learned` holds whatever the method has hooked into the tower. `head` reads only features, never files."""
         super().__init__()
         self.tower, self.learned = backbone.vision.module, learned
+        self.second = backbone.second.model if backbone.info.second_width else None
         self._backbone, self._head = backbone, head
 
     def forward(self, pixels: Tensor) -> Tensor:
+        return self.of_features(self.features(pixels))
+
+    def of_features(self, images: Images) -> Tensor:
+        return self._head(images)
+
+    def features(self, pixels: Tensor) -> Images:
+        """A second tower runs only if the inner features are read."""
         with self._backbone.autocast(), blocks.tapped(self.tower) as means:
             features = self.tower(self._backbone.normalised(pixels)).float()
-        inner = torch.stack(means, dim=1).half().float() if means else features[:, :0, None]  # as they are stored
-        return self._head(_Batch((), features, lambda _: inner.cpu()))
+        return _Batch((), features, cache(lambda _: self._backbone.inner_features(means, pixels).cpu()))
 
 
 class CosineScorer(FeatureScorer):

@@ -12,7 +12,6 @@ import gin
 import torch
 from pydantic import PositiveFloat
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from keepsight.artifacts.facts import Change
 from keepsight.backbones.backbone import Backbone
@@ -33,12 +32,12 @@ class Gda(FrozenHeadMethod):
     def attach(self, backbone: Backbone) -> None:
         super().attach(backbone)
         # In float64, and so on the CPU: MPS has no such type.
-        dim = backbone.info.embed_dim
+        dim = self.output_width
         self.means = torch.empty(0, dim, dtype=torch.float64)
         self.scatter = torch.zeros(dim, dim, dtype=torch.float64)
 
     def learn(self, task: Task, trainer: Trainer) -> None:
-        classes = task.by_class(_unit(task.images))
+        classes = task.by_class(self.unit_outputs(task.images, task.images.frozen.cpu().double()))
         centred = torch.cat([members - members.mean(0) for members in classes])
         self.means = torch.cat([self.means, torch.stack([members.mean(0) for members in classes])])
         self.scatter = self.scatter + centred.T @ centred
@@ -47,7 +46,7 @@ class Gda(FrozenHeadMethod):
     def head_scores(self, images: Images) -> Tensor:
         """Log-likelihoods up to scale and shift, with all classes equally likely."""
         weights, offsets = self.linear
-        return (_unit(images) @ weights - offsets).float()
+        return (self.unit_outputs(images, images.frozen.cpu().double()) @ weights - offsets).float()
 
     @cached_property
     def linear(self) -> tuple[Tensor, Tensor]:
@@ -68,7 +67,3 @@ class Gda(FrozenHeadMethod):
 
     def restore(self, state: dict[str, Tensor]) -> None:
         self.means, self.scatter = state["means"], state["scatter"]
-
-
-def _unit(images: Images) -> Tensor:
-    return normalize(images.frozen.cpu().double(), dim=1)

@@ -42,7 +42,7 @@ class Proker(FrozenHeadMethod):
 
     def attach(self, backbone: Backbone) -> None:
         super().attach(backbone)
-        self.rows, self.labels = torch.empty(0, backbone.info.embed_dim), torch.empty(0, dtype=torch.long)
+        self.rows, self.labels = torch.empty(0, self.output_width), torch.empty(0, dtype=torch.long)
         self.solved = torch.empty(0, 0, dtype=torch.float64)  # (K/λ + I)⁻¹ [X, Y]: [N, D + C]
 
     @cached_property
@@ -58,11 +58,14 @@ class Proker(FrozenHeadMethod):
     def learn(self, task: Task, trainer: Trainer) -> None:
         views = (task.views[task.view_rows] if self.view_count else task.images.frozen[:, None]).cpu()
         require_room(len(self.rows) + views.shape[:2].numel(), "Lower `shots`, or bind 'view_count = 0'.")
-        self.rows = torch.cat([self.rows, normalize(views.flatten(0, 1), dim=1)])
+        rows = torch.stack([self.unit_outputs(task.images, view) for view in views.unbind(1)], dim=1)
+        self.rows = torch.cat([self.rows, rows.flatten(0, 1)])
         self.labels = torch.cat([self.labels, task.labels.repeat_interleave(views.shape[1])])
         vars(self).pop("beta_and_lambda", None)
         # s(X) = X Tᵀ is linear in the texts, so solving for X serves any names that are asked about later.
-        ridge, sides = self.beta_and_lambda[1], torch.cat([self.rows, one_hot(self.labels, len(task.seen))], dim=1)
+        # Only the first tower's part of X is in the texts' space.
+        outputs = self.rows[:, : views.shape[2]] * math.sqrt(2 if self.backbone.info.second_width else 1)
+        ridge, sides = self.beta_and_lambda[1], torch.cat([outputs, one_hot(self.labels, len(task.seen))], dim=1)
         copies = 1 if self.view_count else AUTHORS_VIEWS  # so that one λ means the same with and without views
         self.solved = ridge * solve(self.kernel(self.rows), ridge / copies, sides)
 
@@ -81,8 +84,8 @@ class Proker(FrozenHeadMethod):
 
     def _smoothed(self, images: Images) -> Sequence[Tensor]:
         """-> the fits to X, [B, D], and to Y, [B, C]."""
-        fits = [self.kernel(normalize(part.frozen.cpu(), dim=1)) @ self.solved for part in in_parts(images)]
-        return torch.cat(fits).float().tensor_split([self.rows.shape[1]], dim=1)
+        fits = [self.kernel(self.unit_outputs(part)) @ self.solved for part in in_parts(images)]
+        return torch.cat(fits).float().tensor_split([self.backbone.info.embed_dim], dim=1)
 
     def softmax_factor(self, classes: Classes) -> float | None:
         """Its scores are corrected cosines."""

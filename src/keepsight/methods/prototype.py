@@ -7,7 +7,6 @@ from typing import ClassVar
 import gin
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from keepsight.artifacts.facts import Change
 from keepsight.backbones.backbone import Backbone
@@ -24,14 +23,14 @@ class Prototype(FrozenHeadMethod):
 
     def attach(self, backbone: Backbone) -> None:
         super().attach(backbone)
-        self.learned.register_buffer("means", torch.empty(0, backbone.info.embed_dim))
+        self.learned.register_buffer("means", torch.empty(0, self.output_width))
 
     def learn(self, task: Task, trainer: Trainer) -> None:
-        means = [members.mean(0) for members in task.by_class(normalize(task.images.frozen, dim=1))]
-        self.learned.means = torch.cat([self.learned.means, torch.stack(means)])
+        means = [members.mean(0) for members in task.by_class(self.unit_outputs(task.images))]
+        self.learned.means = torch.cat([self.learned.means, torch.stack(means).to(self.backbone.device)])
 
     def head_scores(self, images: Images) -> Tensor:
-        return cosines(images.frozen, self.learned.means)
+        return cosines(self.unit_outputs(images).to(self.backbone.device), self.learned.means)
 
     def head_factor(self) -> float:
         return self.backbone.info.logit_scale

@@ -8,7 +8,7 @@ import gin
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
-from torch.nn.functional import normalize, one_hot
+from torch.nn.functional import one_hot
 
 from keepsight.artifacts.facts import Change
 from keepsight.backbones.backbone import Backbone
@@ -35,14 +35,14 @@ class Rail(FrozenHeadMethod):
 
     def attach(self, backbone: Backbone) -> None:
         super().attach(backbone)
-        dim = backbone.info.embed_dim
+        dim = self.output_width
         self.rows, self.labels = torch.empty(0, dim), torch.empty(0, dtype=torch.long)
         self.alpha = torch.empty(0, 0, dtype=torch.float64)  # (K + λI)⁻¹ Y
         width = self.width if self.form == "primal" else 0
         self.primal = RandomRidge(torch.empty(dim, width).uniform_(-(dim**-0.5), dim**-0.5))
 
     def learn(self, task: Task, trainer: Trainer) -> None:
-        x = normalize(task.images.frozen.cpu(), dim=1)
+        x = self.unit_outputs(task.images)
         if self.form == "primal":
             self.primal.learn(x, task.labels, len(task.seen), self.primal_ridge)
             return
@@ -53,7 +53,7 @@ class Rail(FrozenHeadMethod):
 
     def head_scores(self, images: Images) -> Tensor:
         """f(x), the regression onto one-hot labels."""
-        parts = [normalize(part.frozen.cpu(), dim=1) for part in in_parts(images)]
+        parts = [self.unit_outputs(part) for part in in_parts(images)]
         if self.form == "primal":
             return torch.cat([self.primal.scores(x) for x in parts])
         return torch.cat([gaussian_kernel(x, self.rows, self.gamma) @ self.alpha for x in parts]).float()

@@ -63,7 +63,7 @@ class Ranpac(FrozenHeadMethod):
 
     def attach(self, backbone: Backbone) -> None:
         super().attach(backbone)
-        self.head = RandomRidge(torch.randn(backbone.info.embed_dim, self.width))
+        self.head = RandomRidge(torch.randn(self.output_width, self.width))
         self.learned.adapters = nn.ModuleList()
         for block in backbone.vision.blocks if self.adapter_epochs else ():
             self.learned.adapters.append(adapter := Adapter(block.width, self.adapter_rank, self.adapter_scale))
@@ -73,8 +73,13 @@ class Ranpac(FrozenHeadMethod):
         return True
 
     def features(self, images: Images) -> Tensor:
-        """v [N, D], not normalised."""
-        return self.backbone.encode_images(images.blobs) if self.adapter_epochs else images.frozen
+        return self.joined(images, self.backbone.encode_images(images.blobs) if self.adapter_epochs else images.frozen)
+
+    def joined(self, images: Images, first: Tensor) -> Tensor:
+        """v [N, output_width], which is as long as the `first` tower's output, and so not normalised."""
+        if not self.backbone.info.second_width:
+            return first
+        return first.cpu().norm(dim=1, keepdim=True) * self.unit_outputs(images, first)
 
     def learn(self, task: Task, trainer: Trainer) -> None:
         if self.adapter_epochs and not task.first:
@@ -124,9 +129,10 @@ class Ranpac(FrozenHeadMethod):
         return torch.cat([self.head.scores(self.features(part)) for part in in_parts(images)])
 
     def scorer(self, classes: Classes) -> nn.Module | None:
-        if classes.names == self.known:  # the scorer's features come through the adapters
-            return FeatureScorer(self.backbone, self.learned, lambda images: self.head.scores(images.frozen))
-        return None
+        def head(images: Images) -> Tensor:
+            return self.head.scores(self.joined(images, images.frozen))  # these have come through the adapters
+
+        return FeatureScorer(self.backbone, self.learned, head) if classes.names == self.known else None
 
     def head_factor(self) -> float:
         return usual_scale(len(self.known))

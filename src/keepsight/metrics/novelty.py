@@ -1,11 +1,10 @@
-"""How unlike every learned class an image is, from frozen features alone.
+"""How unlike every learned class an image is, by a Gaussian for each class. Its cost grows only with their number.
 
 It adds two groups of signs, each in standard deviations of held-out training images. The first asks whether the image
 is far from every class: Mahalanobis distances at several depths (Lee et al., 2018). A plain or blurred image is far
 from nothing, so the second asks whether no class stands out, by distance or by its text.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -19,7 +18,7 @@ LEAST_SPREAD = 0.005
 
 
 @dataclass(frozen=True)
-class Novelty:
+class Gaussians:
     whitenings: list[Array]  # [d, d] at each depth. The first depth is the tower's output.
     means: list[Array]  # [C, d] at each depth, whitened
     texts: Array  # [C, D], or [C, 0] with no text tower
@@ -27,7 +26,7 @@ class Novelty:
     held_out: Array  # the distances of training images that were held out, in rising order
 
     @classmethod
-    def fit(cls, depths: Sequence[Array], labels: Array, places: Array, texts: Array) -> "Novelty":
+    def fit(cls, depths: Sequence[Array], labels: Array, places: Array, texts: Array) -> "Gaussians":
         """Unit features [N, d] at each depth. `places` numbers each class's groups of images from 0."""
         filled = np.zeros((labels.max() + 1, FOLDS), dtype=bool)
         filled[labels, places % FOLDS] = True
@@ -47,14 +46,6 @@ class Novelty:
         return np.asarray(
             _signs(depths, list(zip(self.whitenings, self.means, strict=True)), self.texts) @ self.weights
         )
-
-    def threshold(self, rate: float) -> float:
-        """The distance that at most this share of new images of the learned classes is expected to pass.
-
-        With n held-out images, no share below 1 / (n + 1) can be promised, and their greatest distance is taken.
-        """
-        rank = math.ceil((len(self.held_out) + 1) * (1 - rate))
-        return float(self.held_out[min(rank, len(self.held_out)) - 1])
 
 
 def _fitted(x: Array, labels: Array) -> tuple[Array, Array]:

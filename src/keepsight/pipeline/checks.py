@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from keepsight.artifacts.facts import Facts
 from keepsight.artifacts.layout import Layout
-from keepsight.artifacts.store import Card, stored_names
+from keepsight.artifacts.store import NO_CLASS, Card, stored_names
 from keepsight.backbones.names import DEFAULT, SMALL_CAPTIONER, resolve
 from keepsight.data import limits
 from keepsight.data.catalogue import Catalogue
@@ -26,7 +26,7 @@ def missing_datasets(layout: Layout, params: Params) -> dict[str, str]:
     """How to get each catalogue dataset that the params name and `data/` lacks. Any other name is an error."""
     present, known = stored_names(layout.data), Catalogue(layout.pipeline)
     missing = {}
-    for name in params.datasets:
+    for name in (*params.datasets, *params.photo_sets):
         limits.check_dataset_name(name)
         if name in present:
             continue
@@ -74,9 +74,12 @@ def check_params(layout: Layout, params: Params) -> Facts:
     present = stored_names(layout.data)
     cards = {name: Card.load(layout.data / name) for name in params.datasets if name in present}
     _check_kinds(params, cards)
+    _check_photo_sets(cards, {name: Card.load(layout.data / name) for name in params.photo_sets if name in present})
     facts = _check_tasks(layout, params, cards) if cards.keys() >= set(params.learned) else Facts.of_tasks([])
     notes = [*facts.notes, *idle.notes(params, cards)]
-    return replace(facts, has_text=source.has_text, notes=notes, tasks=params.task_count)
+    return replace(
+        facts, has_text=source.has_text, notes=notes, tasks=params.task_count, has_inbox=bool(params.unlabelled)
+    )
 
 
 def _check_tasks(layout: Layout, params: Params, cards: Mapping[str, Card]) -> Facts:
@@ -96,6 +99,17 @@ def _check_tasks(layout: Layout, params: Params, cards: Mapping[str, Card]) -> F
             facts = generation.check(params, cards)
     first_images = task_images(params, cards)[0]
     return replace(facts, notes=[*facts.notes, *notes, *splits.notes(repeated)], first_images=first_images)
+
+
+def _check_photo_sets(cards: Mapping[str, Card], photo_sets: Mapping[str, Card]) -> None:
+    for name, card in cards.items():
+        if card.classes == [NO_CLASS]:
+            raise KeepsightError(
+                f"{name} has no classes. Use it with `keepsight use --unlabelled {name}` or `--strangers {name}`."
+            )
+    for name, card in photo_sets.items():
+        if card.kind != "single-label" or "train" not in card.counts:
+            raise KeepsightError(f"{name} cannot serve as plain photos. Add its images again with --no-classes.")
 
 
 def _check_kinds(params: Params, cards: Mapping[str, Card]) -> None:

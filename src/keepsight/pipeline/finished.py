@@ -13,16 +13,19 @@ from keepsight.artifacts.bundle import About, Bundle
 from keepsight.artifacts.checkpoint import Checkpoint
 from keepsight.artifacts.details import Details, Stamp
 from keepsight.artifacts.layout import Layout
-from keepsight.artifacts.record import StoredRecord
+from keepsight.artifacts.novelty import STRANGER, Novelty
+from keepsight.artifacts.record import StoredRecord, without_class
 from keepsight.artifacts.run_files import RunFiles
+from keepsight.artifacts.selected import Selected
 from keepsight.artifacts.tagged import Tagged
 from keepsight.data.sampling import leaders
 from keepsight.errors import KeepsightError
 from keepsight.inference import rejection
-from keepsight.metrics.novelty import Novelty
+from keepsight.metrics.arrays import Array
 from keepsight.pipeline import freshness, recalling
 from keepsight.pipeline.fingerprints import Fingerprints
 from keepsight.pipeline.run_note import RunNote
+from keepsight.scenarios.class_incremental import inbox
 from keepsight.scenarios.parts.overlap import Overlap
 
 _UNFINISHED = "This project has no finished run. Finish one with `keepsight run`, or `dvc pull` it."
@@ -96,6 +99,10 @@ class Finished:
             inner = trained.inner().astype(np.float16)
             arrays |= {"outputs": trained.outputs(), "inner": inner, "views": views, "view_rows": view_rows}
             arrays["groups"] = leaders(Overlap(files).of(trained).tolist())
+        loose = {"unlabelled": inbox.allowed(files.datasets, files.trained), "strangers": _strangers(files)}
+        for kind, photos in loose.items():
+            if photos:
+                arrays |= without_class(kind, photos.pixels(), photos.outputs(), photos.inner())
         return StoredRecord(self.bundle.about.labels(), {"seed": self.stamp.seed}, True, arrays)
 
 
@@ -145,10 +152,22 @@ def _novelty(stamp: Stamp, files: RunFiles) -> Novelty | None:
         return None
     # A renamed class goes by its first name here.
     texts = [files.datasets.features(part.dataset, "training").texts[part.labels] for part in files.trained]
-    groups = Overlap(files).of(trained).tolist()
-    return rejection.fitted(
-        trained.labels,
-        groups,
-        np.concatenate(texts),
-        lambda chosen: (trained[chosen].outputs(), trained[chosen].inner()),
-    )
+    strangers = _strangers(files)
+    others = len(strangers or ())
+
+    def features(chosen: Array) -> tuple[Array, Array]:
+        parts = [trained[chosen[: len(trained)]], *([strangers[chosen[len(trained) :]]] if strangers else [])]
+        return np.concatenate([part.outputs() for part in parts]), np.concatenate([part.inner() for part in parts])
+
+    labels = np.concatenate([trained.labels, np.full(others, STRANGER)])
+    groups = [*Overlap(files).of(trained).tolist(), *range(others)]
+    return rejection.fitted(labels, groups, np.concatenate(texts), features, files.backbone.second_width)
+
+
+def _strangers(files: RunFiles) -> Selected | None:
+    """A photo that has a class by now is no stranger."""
+    if not files.strangers:
+        return None
+    photos = Selected.whole(files.datasets, "training", *files.strangers)
+    known = {*files.training_images().pixels(), *files.scored_images().pixels()}
+    return photos[np.array([pixels not in known for pixels in photos.pixels()])] or None

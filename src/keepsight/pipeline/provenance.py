@@ -32,6 +32,7 @@ def stamp(run: RunFiles, settings: Mapping[str, Any]) -> Stamp:
         weights=backbone.weights,
         **{**settings, "image_size": settings["image_size"] or backbone.image_size},
         **_rendering(run).stored(),
+        unlabelled=run.trained[-1].digests.get("inbox", ""),
         datasets=datasets,
         tasks=[part.names for part in plan.tasks],
         config=checkpoint.config,

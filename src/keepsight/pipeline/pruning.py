@@ -19,6 +19,8 @@ def prune(layout: Layout, params: Params) -> None:
     wanted = {*vars(downstream).values(), *map(layout.checkpoint, (0, *tasks)), *map(layout.evaluation, tasks)}
     for upstream in map(layout.own_folders, params.upstream):
         wanted |= {upstream.shards, upstream.scored}
+    for photos in map(layout.own_folders, params.photo_sets):
+        wanted |= {photos.shards, photos.training}
     if params.changes:
         wanted.add(layout.changes)
     else:

@@ -23,7 +23,7 @@ from typing import NoReturn
 from keepsight.distributed.roles import is_launched
 
 OFF = "KEEPSIGHT_COLD_START"
-_WITH_TORCH = {"method", "backbone", "zero_shot", "features", "train", "evaluate", "changes"}
+_WITH_TORCH = {"method", "backbone", "zero_shot", "features", "photos", "train", "evaluate", "changes"}
 _SOMETIMES_WITH_TORCH = {"views", "encode_appended"}
 _IDLE_SECONDS = 60  # after a longer stage, importing again hardly counts
 _STREAMS = (0, 1, 2)

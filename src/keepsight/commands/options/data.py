@@ -58,6 +58,9 @@ def add(
         int | None, Option(min=0, help="The level of folders whose images belong together, or 0 for none.")
     ] = None,
     no_groups: Annotated[bool, Option("--no-groups", help="Keep only equal images together.")] = False,
+    no_classes: Annotated[
+        bool, Option("--no-classes", help="Take all images as plain photos, such as an inbox.")
+    ] = False,
 ) -> None:
     """Check a dataset, store it under data/, and update data.dvc."""
     from keepsight.commands.add import Request, add
@@ -65,7 +68,7 @@ def add(
     from keepsight.data.ingest import Choices
     from keepsight.data.readers.search import Options
 
-    choices = Choices(names, templates, resplit, skip_broken, seed)
+    choices = Choices(names, templates, resplit, skip_broken, seed, no_classes=no_classes)
     options = Options(
         layout=layout,
         only=read or (),

@@ -26,6 +26,7 @@ class Size(NamedTuple):
     image_weights: float = 85e6  # those of a ViT-B
     language_weights: float = 0  # of a model that writes text
     image_tokens: int = 0  # that such a model reads for each image
+    second: "Size | None" = None  # a second image tower's, whose files `megabytes` counts too
 
 
 VIT_B16 = Size(599, 16, 224)
@@ -34,6 +35,8 @@ _BY_MODEL = {
     "ViT-B-32": Size(605, 32, 224),
     "vit_base_patch16_224.augreg_in21k": Size(410, 16, 224),
     "vit_base_patch16_224.dino": Size(343, 16, 224),
+    "vit_small_patch14_dinov2.lvd142m": Size(88, 14, 518, 21e6),
+    "vit_base_patch14_dinov2.lvd142m": Size(346, 14, 518),
     "HuggingFaceTB/SmolVLM-256M-Instruct": Size(518, 16, 512, language_weights=135e6, image_tokens=64),
     "Salesforce/blip2-opt-2.7b": Size(15_000, 14, 224, 1e9, 2.7e9, image_tokens=32),
 }
@@ -42,11 +45,17 @@ SMALL_CAPTIONER = _BY_MODEL["HuggingFaceTB/SmolVLM-256M-Instruct"]
 
 def size_of(source: Source) -> Size | None:
     """None for a model that is not in the catalogue. Only the hub could say, and `use` does not wait for it."""
-    return _BY_MODEL.get(source.model.removesuffix("-quickgelu"))
+    size = _BY_MODEL.get(source.model.removesuffix("-quickgelu"))
+    if not (size and source.second):
+        return size
+    second = size_of(source.second)
+    return size._replace(megabytes=size.megabytes + second.megabytes, second=second) if second else None
 
 
 def is_at_hand(source: Source) -> bool | None:
     """Whether its weights are in a local folder or in the hub's cache. None if its repository is not known."""
+    if source.second and not (has_second := is_at_hand(source.second)):
+        return has_second
     model = source.model.removeprefix("hf-hub:")
     if model.startswith("local-dir:") or (source.generates and Path(model).is_dir()):
         return True
@@ -59,9 +68,10 @@ def is_at_hand(source: Source) -> bool | None:
 
 
 def image_seconds(size: Size, image_size: int | None, precision: str) -> float:
-    """Of one frozen pass through the image tower."""
-    tokens = ((image_size or size.image_size) // size.patch_size) ** 2 + 1
-    return _seconds(size.image_weights, tokens, precision)
+    """Of one frozen pass through the image towers."""
+    side = image_size or size.image_size
+    second = image_seconds(size.second, side, precision) if size.second else 0
+    return _seconds(size.image_weights, (side // size.patch_size) ** 2 + 1, precision) + second
 
 
 def language_seconds(size: Size, tokens: int, precision: str) -> float:

@@ -55,6 +55,7 @@ def choice_of(options: Mapping[str, Any]) -> Choice:
         raise KeepsightError(f"`tasks` must be a number from 1 to {MOST_TASKS}.")
     values |= {key: str(values[key]).lower() for key in _LOWER_CASE if key in values}
     values |= {key: values[key] or None for key in _ZERO_FOR_NONE if key in values}
+    values |= {key: _items(values[key]) for key in ("unlabelled", "strangers") if key in values}
     if isinstance(ends := values.get("value_range"), list | tuple):
         values["value_range"] = list(ends) if any(ends) else None
     if isinstance(order := values.get("order"), str):

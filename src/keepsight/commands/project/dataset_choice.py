@@ -38,9 +38,12 @@ def choose_datasets(
         if choice.preset and values["appended"] and not choice.append:
             remarks.append(f"Left out the preset's later datasets, {brief(values['appended'])}. `--append` adds each.")
         values |= {"downstream": name, "appended": [], "appending": "apart", "edits": []}
+        if not choice.preset and (values["unlabelled"] or values["strangers"]):
+            remarks.append("Left out the unlabelled photos and the strangers, which went with the earlier dataset.")
+            values |= {"unlabelled": [], "strangers": []}
     keeps = _keeps_changes(layout, values, before, choice)
     if keeps:
-        values |= {key: before[key] for key in ("appended", "appending", "edits")}
+        values |= {key: before[key] for key in ("appended", "appending", "edits", "unlabelled", "strangers")}
         validate(values | {"upstream": [], "tasks": chain(MOST_TASKS)})  # they may have been written by hand
         remarks.append(f"Kept the {set_aside.counted(values)}. {WITHOUT_THEM}")
     if choice.undo:

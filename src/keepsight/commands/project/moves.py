@@ -102,6 +102,7 @@ DISSOLVED: dict[str, tuple[str, ...]] = {
     "backbones.prompts": ("methods.multi_label.prompts", "methods.parts.prompted_text"),
     "backbones.remembering": ("backbones.backbone",),
     "benchmarking.in_process": ("pipeline.runner",),
+    "methods.keepsight.kernel": ("learning.kernel", "methods.keepsight.held_out"),
     "project.fingerprints": ("pipeline.digests", "pipeline.imports"),
     "scenarios.class_incremental.encode": ("scenarios.parts.encoding",),
     "scenarios.class_incremental.model": ("scenarios.backbone",),

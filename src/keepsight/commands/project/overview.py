@@ -35,6 +35,8 @@ def described(layout: Layout, params: Params, start: Checkpoint, images: int | N
         f"Downstream: {learned} in {params.task_count} task(s){_split(params)}, "
         f"{count(params.shots)} training and {count(params.test_shots)} {params.scored_on} images a class\n"
         + "".join(f"Edit:       {edit.described()}, after {edit.after}\n" for edit in params.edits[-5:])
+        + (f"Unlabelled: {brief(params.unlabelled)}\n" if params.unlabelled else "")
+        + (f"Strangers:  {brief(params.strangers)}\n" if params.strangers else "")
         + f"Upstream:   {brief(params.upstream) or 'none, so there will be no SCR'}\n"
         f"Download:   {forecast.download(layout, params, missing)}\n"
         f"Time:       {forecast.duration(layout, params, missing)}"

@@ -23,7 +23,7 @@ from keepsight.commands.project.choice import choice_of
 from keepsight.commands.project.locking import commit, drafting
 from keepsight.data.catalogue import Catalogue
 from keepsight.data.ingest import Choices
-from keepsight.data.readers import detection
+from keepsight.data.readers import detection, loose
 from keepsight.data.readers.search import Options
 from keepsight.errors import KeepsightError
 from keepsight.params import load, read_document
@@ -33,7 +33,7 @@ SOURCES = Format("keepsight-sources", 1)
 # `datasets` has a digest of what was read from each path, and `written` one of each file that a call wrote.
 SOURCES_FILE = "sources.json"  # it also marks the folder as ours
 DEFAULT_PRESET = "classifier"
-_DATASETS = ("downstream", "append", "upstream")
+_DATASETS = ("downstream", "append", "upstream", "unlabelled", "strangers")
 _CHANGES = ("append", "correct", "merge", "rename", "remove", "undo")
 
 
@@ -137,7 +137,7 @@ def _with_names(layout: Layout, choices: Mapping[str, Any], in_use: Collection[s
     for key in _DATASETS:
         if choices.get(key) is not None:
             as_tags = key == "append" and _holds_tags(layout, values.get("downstream") or next(iter(in_use), ""))
-            names = [_stored(layout, one, key == "upstream", as_tags, taken, in_use) for one in _listed(choices, key)]
+            names = [_stored(layout, one, key, as_tags, taken, in_use) for one in _listed(choices, key)]
             values[key] = names[0] if key == "downstream" else names
     return values
 
@@ -158,7 +158,7 @@ def _is_path(dataset: object) -> bool:
 
 
 def _stored(
-    layout: Layout, dataset: Any, upstream: bool, as_tags: bool, taken: dict[str, Path], in_use: Collection[str]
+    layout: Layout, dataset: Any, role: str, as_tags: bool, taken: dict[str, Path], in_use: Collection[str]
 ) -> str:
     """A dataset's name. What a path holds is stored first, unless it is as it was last time.
 
@@ -171,7 +171,8 @@ def _stored(
     if Catalogue(layout.pipeline).find(stem) or stem in stored_names(release.starter_data(layout.root)):
         stem = f"my-{stem}"
     sources, stored = _noted(layout, "datasets"), stored_names(layout.data)
-    found = [_content(layout, path, as_tags), upstream]
+    upstream, choices = role == "upstream", Choices(no_classes=role in ("unlabelled", "strangers"))
+    found = [_content(layout, path, as_tags, choices.no_classes), upstream]
     for number in itertools.count(1):
         name = stem if number == 1 else f"{stem}-{number}"
         is_there = name in stored and sources.get(name) == found
@@ -180,7 +181,7 @@ def _stored(
             break
     if not is_there:
         _note(layout, "datasets", {name: None})
-        request = add.Request(name, path, Choices(), test_only=upstream, replace=True, expects_tags=as_tags)
+        request = add.Request(name, path, choices, test_only=upstream, replace=True, expects_tags=as_tags)
         print(add.add(layout, request), file=sys.stderr)
         _note(layout, "datasets", {name: found})
     return name
@@ -200,10 +201,13 @@ def _with_note(layout: Layout, key: str, entries: Mapping[str, Any]) -> dict[str
     return {SOURCES_FILE: SOURCES.content(content)}
 
 
-def _content(layout: Layout, path: Path, as_tags: bool) -> str:
+def _content(layout: Layout, path: Path, as_tags: bool, no_classes: bool) -> str:
     """A digest of every image and label. Reading the files takes a fraction of the time that checking them does."""
     with drafting(layout) as folder:
-        listing = detection.read(path, folder, options=Options(expects_tags=as_tags))
+        if no_classes:
+            listing = loose.read(path, folder)
+        else:
+            listing = detection.read(path, folder, options=Options(expects_tags=as_tags))
         total = hashlib.sha256(repr(replace(listing, entries=[])).encode())
         for entry in listing.entries:
             about = [getattr(entry, field.name) for field in fields(entry) if field.name != "blob"]

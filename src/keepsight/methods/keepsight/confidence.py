@@ -6,18 +6,17 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from keepsight.methods.keepsight.kernel import SAME_IMAGE
+from keepsight.learning.kernel import SAME_IMAGE
 from keepsight.methods.keepsight.memory import Memory
 from keepsight.methods.parts.clusters import group_means
-from keepsight.methods.parts.ridge import usual_scale
 
 SCALE_DOUBT = 0.2  # the standard deviation of the log of the best scale around the usual one
 
 
-def fitted_scale(held_out: Tensor, labels: Tensor) -> Tensor:
+def fitted_scale(held_out: Tensor, labels: Tensor, usual: float) -> Tensor:
     """The factor that makes the top probability of held-out scores [n, C] most truthful, as its posterior mean."""
     steps = torch.linspace(-1.2, 1.2, 25)
-    scales, right = usual_scale(held_out.shape[1]) * steps.exp(), held_out.argmax(1) == labels
+    scales, right = usual * steps.exp(), held_out.argmax(1) == labels
     tops = torch.stack([(scale * held_out).softmax(1).amax(1) for scale in scales]).clamp(1e-5, 1 - 1e-5)
     posterior = (torch.where(right, tops, 1 - tops).log().sum(1) - (steps / SCALE_DOUBT).square() / 2).softmax(0)
     return (posterior @ scales.log()).exp()

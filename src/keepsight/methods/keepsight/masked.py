@@ -5,7 +5,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from keepsight.methods.keepsight.kernel import factorised
+from keepsight.learning.kernel import factorised
 
 
 class MaskedRegression:

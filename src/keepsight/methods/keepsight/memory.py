@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -41,13 +42,10 @@ class Rows:
         return Rows(self.features[:spared], self.counts[:spared]) + centres
 
 
-def fair_share(sizes: Sequence[int], capacity: int) -> int:
-    """The most rows that a class may keep, when small classes leave their room to large ones. At least 1."""
-    for done, size in enumerate(sorted(sizes)):
-        if size > (share := capacity // (len(sizes) - done)):
-            return max(share, 1)
-        capacity -= size
-    return max(sizes)
+def shuffled(features: Tensor) -> Tensor:
+    """The positions of these rows [n, d], in an order that looks random and that their content alone decides."""
+    keys = np.ascontiguousarray(features.float().numpy()).view(np.uint32).sum(1, dtype=np.uint32)
+    return torch.from_numpy((keys * np.uint32(2654435761)).argsort(kind="stable"))
 
 
 @dataclass(frozen=True)

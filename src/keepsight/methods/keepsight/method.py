@@ -45,7 +45,7 @@ class Keepsight(FrozenHeadMethod):
         self.radii = torch.zeros(3, dtype=torch.float64)  # of `log_radii`: their number, sum, and sum of squares
 
     def features(self, images: Images) -> list[Tensor]:
-        return unit_depths(images, self.inner_features)
+        return unit_depths(images, self.inner_features, self.backbone.info.second_width)
 
     def learn(self, task: Task, trainer: Trainer) -> None:
         for rows in task.by_class(torch.arange(len(task.images))):

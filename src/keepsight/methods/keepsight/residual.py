@@ -1,32 +1,37 @@
-"""Our own method: a kernel fit, at five depths, to what the texts get wrong. See docs/methods/keepsight.md."""
+"""Our own method: a kernel fit, at several depths, to what the texts get wrong. See docs/methods/keepsight.md."""
 
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import gin
 import torch
-from pydantic import FiniteFloat, NonNegativeFloat, PositiveFloat
+from pydantic import Field, FiniteFloat, NonNegativeFloat, PositiveFloat
 from torch import Tensor
-from torch.nn.functional import one_hot
+from torch.nn.functional import one_hot, pad
 
 from keepsight.artifacts.facts import Change
 from keepsight.backbones.backbone import Backbone
+from keepsight.data.sampling import fair_share
 from keepsight.learning.inputs import Classes, Images, Task
+from keepsight.learning.kernel import Kernel, factorised
 from keepsight.learning.method import cosines
 from keepsight.learning.trainer import Trainer
 from keepsight.methods.keepsight import confidence
+from keepsight.methods.keepsight.balance import RIDGE_POWER, Balance, log_sizes
 from keepsight.methods.keepsight.confidence import Gaps
-from keepsight.methods.keepsight.kernel import Kernel, factorised, held_out_errors, held_out_folds
+from keepsight.methods.keepsight.held_out import held_out_errors, held_out_folds
+from keepsight.methods.keepsight.inbox import Solved, self_trained
 from keepsight.methods.keepsight.kernel_method import KernelMethod
-from keepsight.methods.keepsight.memory import Memory, Rows, fair_share
+from keepsight.methods.keepsight.memory import Memory, Rows, shuffled
 from keepsight.methods.keepsight.prior import Prior
 from keepsight.methods.parts.clusters import group_sums
 from keepsight.methods.parts.heads import FrozenHeadMethod, by_name, in_parts, is_learned
-from keepsight.methods.parts.ridge import usual_scale
+from keepsight.methods.parts.ridge import MOST_ROWS
 
 NEUTRAL_SCORE = 0.4  # a best score above this speaks for a learned name, and one below it against
+GUESS_DOUBT = 0.25  # guessed labels widen the scores more than they improve them, so the scale shrinks by up to this
 _IMAGES_AT_ONCE = 4096
 
 
@@ -38,7 +43,8 @@ class KeepsightResidual(KernelMethod, FrozenHeadMethod):
         "so its SCR there is 0 by construction. The accuracies among all names have no such shortcut.",
     )
     supports: ClassVar[Set[Change]] = frozenset({"add", "revisit", "edit"})
-    lasting_rows: ClassVar[tuple[str, ...]] = ("memory.features", "texts")
+    lasting_rows: ClassVar[tuple[str, ...]] = ("memory.features", "texts", "inbox")
+    takes_unlabelled: ClassVar[bool] = True
 
     # gin/keepsight.gin says what each means.
     linear_prior: NonNegativeFloat
@@ -51,7 +57,15 @@ class KeepsightResidual(KernelMethod, FrozenHeadMethod):
     gate_score: NonNegativeFloat
     gate_strangeness: NonNegativeFloat
     gate_bias: FiniteFloat
+    # A stored model that lacks these answers as it did.
     folds_by_content: bool = False
+    usual_scale: tuple[PositiveFloat, NonNegativeFloat] = (8.0, 0.35)
+    separation: NonNegativeFloat = 0.0
+    balancing: Annotated[float, Field(ge=0, le=2)] = 0.0
+    gate_margin: NonNegativeFloat = 0.0
+    gate_growth: NonNegativeFloat = 1.0
+    inbox_capacity: Annotated[int, Field(gt=0, le=MOST_ROWS)] = 2048
+    inbox_share: Annotated[float, Field(ge=0, le=1)] = 0.8
 
     def attach(self, backbone: Backbone) -> None:
         super().attach(backbone)
@@ -71,29 +85,61 @@ class KeepsightResidual(KernelMethod, FrozenHeadMethod):
                 new = Rows.of_images(torch.cat(self.depths(task.images[part]), dim=1))
                 classes[label] = (classes[label] + new).merged(share, self.widths)
         texts = self.backbone.info.logit_scale * self.frozen_texts(task.seen).cpu()
-        self.fit(Memory.of([rows.merged(share, self.widths) for rows in classes]), texts)
-        trainer.log |= {"trust_in_texts": float(self.prior.trust), "rows": len(self.coefficients)}
+        self.inbox = empty.features
+        if task.unlabelled and len(classes) > 1:
+            chosen = shuffled(task.unlabelled.frozen.cpu())[: self.inbox_capacity]
+            self.inbox = torch.cat(self.depths(task.unlabelled[chosen]), dim=1).half()
+            trainer.log["unlabelled"] = len(chosen)
+        memory = Memory.of([rows.merged(share, self.widths) for rows in classes])
+        self.fit(memory, texts)
+        trainer.log |= {"trust_in_texts": float(self.prior.trust), "rows": len(memory.counts)}
 
     def fit(self, memory: Memory, texts: Tensor) -> None:
         """Solve again from the rows alone. texts [C, D] are times the logit scale, or [C, 0] with no text tower."""
         self.memory, self.texts = memory, texts
         vars(self).pop("kernel", None)
-        outputs = memory.features[:, : texts.shape[1]].float()
+        outputs, labelled = memory.features[:, : texts.shape[1]].float(), len(memory.counts)
         self.prior = Prior.of(texts, outputs, memory.labels, self.fit_trust)
         logits, targets = self.prior.logits(outputs), one_hot(memory.labels, len(texts))
-        gram = self.kernel.gram()
-        self.gaps, factor = Gaps.of(gram, memory), factorised(gram, self.ridge)
+        counts = group_sums(memory.counts, memory.labels)
+        sizes, gram = self.balancing * log_sizes(counts), self.kernel.gram()
+        factor = factorised(gram[:labelled, :labelled], self.ridge * (RIDGE_POWER * sizes[memory.labels]).exp())
         coefficients = torch.cholesky_solve((targets - self.prior_mean(logits)).double(), factor)
-        self.coefficients, self.scale = coefficients.float().contiguous(), torch.tensor(usual_scale(len(texts)))
+        self.gaps, self.balance = Gaps.of(gram[:labelled, :labelled], memory), Balance.of(sizes)
+        usual = self.usual_scale[0] * (len(texts) / 10) ** self.usual_scale[1]
+        self.coefficients, self.scale = coefficients.float().contiguous(), torch.tensor(usual)
         if self.fit_scale and (folds := held_out_folds(memory, self.folds_by_content)):
             rows = torch.cat(folds)
-            held_out = targets[rows] - held_out_errors(factor, coefficients, folds) + self.text_bonus * logits[rows]
-            self.scale = confidence.fitted_scale(held_out, memory.labels[rows])
+            held_out = self.balance(targets[rows] - held_out_errors(factor, coefficients, folds))
+            self.scale = confidence.fitted_scale(held_out + self.text_bonus * logits[rows], memory.labels[rows], usual)
+        if len(self.inbox):
+            self.blend_in_inbox(Solved(gram, factor, self.coefficients, counts))
+
+    def blend_in_inbox(self, solved: Solved) -> None:
+        """The scores become a weighted mean of those with the unlabelled rows and those without them."""
+        logits = self.prior.logits(self.inbox[:, : self.prior.texts.shape[1]].float())
+        theirs, balance = self_trained(solved, self.prior_mean(logits), self.text_bonus * logits, self.balancing)
+        own_gains, their_gains = (1 - self.inbox_share) * self.balance.gains, self.inbox_share * balance.gains
+        own = pad(self.coefficients, (0, 0, 0, len(self.inbox)))
+        self.balance = Balance(own_gains + their_gains, self.balance.offsets.lerp(balance.offsets, self.inbox_share))
+        self.coefficients = ((own_gains * own + their_gains * theirs) / self.balance.gains).contiguous()
+        guessed = self.inbox_share * len(self.inbox) / len(self.coefficients)
+        self.scale = self.scale * (1 - GUESS_DOUBT * guessed)
 
     @cached_property
     def kernel(self) -> Kernel:
+        """The unlabelled rows come last, and have no say in its shape."""
         assert self.memory
-        return self.kernel_of(self.memory.features, self.widths)
+        rows = torch.cat([self.memory.features, self.inbox])
+        return Kernel(
+            rows,
+            self.widths,
+            self.shapes(len(self.widths)),
+            typical=torch.arange(len(rows)) < len(self.memory.counts),
+            levelling=self.levelling,
+            separation=self.separation,
+            labels=self.memory.labels if self.separation else None,
+        )
 
     def prior_mean(self, logits: Tensor) -> Tensor:
         """p(x), from u(x). [B, C]."""
@@ -104,7 +150,8 @@ class KeepsightResidual(KernelMethod, FrozenHeadMethod):
         depths = self.depths(images)
         logits = self.prior.logits(depths[0][:, : self.prior.texts.shape[1]])
         likeness = self.kernel(torch.cat(depths, dim=1))
-        return self.prior_mean(logits) + likeness @ self.coefficients + self.text_bonus * logits, likeness
+        scores = self.balance(self.prior_mean(logits) + likeness @ self.coefficients)
+        return scores + self.text_bonus * logits, likeness
 
     def head_scores(self, images: Images) -> Tensor:
         return self.scale * torch.cat([self.regression(part)[0] for part in in_parts(images)])
@@ -126,13 +173,15 @@ class KeepsightResidual(KernelMethod, FrozenHeadMethod):
         by_text, learned = self.text_scores(images, classes), is_learned(labels)
         asked = torch.tensor([label for group in labels for label in group])
         best, place = scores[:, asked].max(1)
-        nearest = likeness.masked_fill(self.memory.labels != asked[place, None], 0).amax(1)
+        to_labelled = likeness[:, : len(self.memory.counts)]
+        nearest = to_labelled.masked_fill(self.memory.labels != asked[place, None], 0).amax(1)
         trusted = self.prior.trust * by_text
         experience = 1 - 1 / group_sums(self.memory.counts, self.memory.labels)[asked[place]]
         odds = (
             self.gate_text * (trusted[:, learned].logsumexp(1) - trusted[:, ~learned].logsumexp(1))
+            + self.gate_margin * (1 - self.prior.trust) * (by_text[:, learned].amax(1) - by_text[:, ~learned].amax(1))
             + self.gate_score * experience * (best - NEUTRAL_SCORE)
-            - self.gate_strangeness * (1 + experience) * self.gaps.strangeness(nearest, asked[place])
+            - self.gate_strangeness * (1 + self.gate_growth * experience) * self.gaps.strangeness(nearest, asked[place])
             + self.gate_bias
         )
         return confidence.joined(odds, by_name(self.scale * scores, labels, unseen=by_text), learned)
@@ -141,8 +190,9 @@ class KeepsightResidual(KernelMethod, FrozenHeadMethod):
         return 1.0
 
     def state(self) -> dict[str, Tensor]:
-        parts = {"memory": self.memory, "prior": self.prior, "gaps": self.gaps}
+        parts = {"memory": self.memory, "prior": self.prior, "gaps": self.gaps, "balance": self.balance}
         state = {"widths": torch.tensor(self.widths), "coefficients": self.coefficients, "scale": self.scale}
+        state["inbox"] = self.inbox
         for name, part in parts.items():
             state |= {f"{name}.{key}": tensor for key, tensor in vars(part).items()}
         if self.texts is not None:  # the prior's are these less their mean, and so all change with each new class
@@ -159,3 +209,6 @@ class KeepsightResidual(KernelMethod, FrozenHeadMethod):
             prior["texts"] = self.texts - self.texts.mean(0)
         self.memory, self.prior, self.gaps = Memory(**part("memory")), Prior(**prior), Gaps(**part("gaps"))
         self.widths, self.coefficients, self.scale = state["widths"].tolist(), state["coefficients"], state["scale"]
+        neutral = Balance.of(torch.zeros(len(self.memory.sizes)))
+        self.balance = Balance(**part("balance")) if part("balance") else neutral
+        self.inbox = state.get("inbox", self.memory.features[:0])

@@ -6,22 +6,22 @@ from functools import cached_property
 from typing import ClassVar
 
 import gin
-import numpy as np
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt
 from torch import Tensor, nn
 
 from keepsight.artifacts.facts import Change
 from keepsight.artifacts.marks import ABSENT, PRESENT, UNMENTIONED, rarest
+from keepsight.data.sampling import fair_share
 from keepsight.learning.calibration import Calibration
 from keepsight.learning.frozen_tags import blank_text, frozen_logits
 from keepsight.learning.inputs import Classes, Images, Task
+from keepsight.learning.kernel import Kernel
 from keepsight.learning.method import MultiLabelMethod, cosines
 from keepsight.learning.trainer import Trainer
-from keepsight.methods.keepsight.kernel import Kernel
 from keepsight.methods.keepsight.kernel_method import KernelMethod
 from keepsight.methods.keepsight.masked import MaskedRegression
-from keepsight.methods.keepsight.memory import fair_share
+from keepsight.methods.keepsight.memory import shuffled
 from keepsight.methods.parts.heads import in_parts
 
 _LEAST_TYPICAL_ROWS = 8
@@ -83,7 +83,7 @@ class KeepsightTags(KernelMethod, MultiLabelMethod):
 
         A batch that was gathered for a new tag says little about all other photos, which would then get the tag too.
         """
-        chosen, order = torch.zeros_like(marks, dtype=torch.bool), _shuffled(self.parts["features"])
+        chosen, order = torch.zeros_like(marks, dtype=torch.bool), shuffled(self.parts["features"])
         for tag, column in enumerate(marks.T):
             shown = int((column == PRESENT).sum())
             wanted = max(self.enough_absent, shown) - int((column == ABSENT).sum())
@@ -103,7 +103,7 @@ class KeepsightTags(KernelMethod, MultiLabelMethod):
         assert task.marks is not None
         if len(task.images) <= self.capacity:
             return torch.arange(len(task.images))
-        order = _shuffled(task.images.frozen.cpu())
+        order = shuffled(task.images.frozen.cpu())
         strata = torch.from_numpy(rarest(task.marks.numpy()))[order]
         share = fair_share(strata.bincount().tolist(), self.capacity)
         return torch.cat([order[strata == stratum][:share] for stratum in strata.unique()]).sort().values
@@ -119,7 +119,8 @@ class KeepsightTags(KernelMethod, MultiLabelMethod):
 
     @cached_property
     def kernel(self) -> Kernel:
-        return self.kernel_of(self.parts["features"], self.parts["widths"].tolist(), self.parts["typical"])
+        features, widths, typical = self.parts["features"], self.parts["widths"].tolist(), self.parts["typical"]
+        return Kernel(features, widths, self.shapes(len(widths)), typical, levelling=self.levelling)
 
     def text_logits(self, images: Images, texts: Tensor) -> Tensor:
         return frozen_logits(images.frozen.cpu(), texts, self.parts["blank"], self.backbone.info.logit_scale)
@@ -148,9 +149,3 @@ class KeepsightTags(KernelMethod, MultiLabelMethod):
 
     def restore(self, state: dict[str, Tensor]) -> None:
         self.parts = state
-
-
-def _shuffled(features: Tensor) -> Tensor:
-    """The positions of these rows [n, d], in an order that looks random and that their content alone decides."""
-    keys = np.ascontiguousarray(features.float().numpy()).view(np.uint32).sum(1, dtype=np.uint32)
-    return torch.from_numpy((keys * np.uint32(2654435761)).argsort(kind="stable"))

@@ -1,5 +1,6 @@
 """What methods with a classifier of their own share."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from keepsight.backbones import second_tower
 from keepsight.errors import KeepsightError
 from keepsight.learning.inputs import Classes, Images
 from keepsight.learning.method import Method, cosines
@@ -62,6 +64,21 @@ class FrozenHeadMethod(HeadMethod):
     def text_scores(self, images: Images, classes: Classes) -> Tensor:
         return cosines(images.frozen, classes.frozen)
 
+    @property
+    def output_width(self) -> int:
+        """Of `unit_outputs`."""
+        return self.backbone.info.embed_dim + self.backbone.info.second_width
+
+    def unit_outputs(self, images: Images, first: Tensor | None = None) -> Tensor:
+        """-> unit [N, output_width], on the CPU: the outputs of all image towers, which count the same.
+
+        `first` [N, D] takes the place of the first tower's.
+        """
+        outputs = normalize((images.frozen if first is None else first).cpu(), dim=1)
+        if not self.backbone.info.second_width:
+            return outputs
+        return torch.cat([outputs, normalize(self.second_features(images)[:, 0], dim=1)], dim=1) / math.sqrt(2)
+
 
 def by_name(scores: Tensor, labels: Sequence[Sequence[int]], unseen: Tensor | float) -> Tensor:
     """Scores of the learned classes [N, K] -> a column for each name [N, C], which is `unseen` if it has no label."""
@@ -71,10 +88,16 @@ def by_name(scores: Tensor, labels: Sequence[Sequence[int]], unseen: Tensor | fl
     return result.scatter_reduce(1, columns.expand(scores.shape[0], -1), scores[:, chosen], "amax", include_self=False)
 
 
-def unit_depths(images: Images, with_inner: bool) -> list[Tensor]:
-    """Unit [N, d] at each depth, on the CPU. The first is the tower's output, where the texts are too."""
-    inner = images.inner().unbind(1) if with_inner else ()
-    return [normalize(x, dim=1) for x in (images.frozen.cpu(), *inner)]
+def unit_depths(images: Images, with_inner: bool, second_width: int = 0) -> list[Tensor]:
+    """Unit [N, d] at each depth, on the CPU. The first is the tower's output, where the texts are too.
+
+    With a `second_width`, the rows of that second tower come last.
+    """
+    depths = [images.frozen.cpu()]
+    if with_inner or second_width:
+        taps, second = second_tower.parted(images.inner(), second_width)
+        depths += [*(taps.unbind(1) if with_inner else ()), *second.unbind(1)]
+    return [normalize(x, dim=1) for x in depths]
 
 
 def is_learned(labels: Sequence[Sequence[int]]) -> Tensor:

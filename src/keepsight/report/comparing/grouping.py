@@ -43,6 +43,7 @@ _STAMPED = {
     "distance": "SCR's distance",
     "beta": "SCR's beta",
     "decoding": "decoding",
+    "unlabelled": "unlabelled photos",
 }
 
 

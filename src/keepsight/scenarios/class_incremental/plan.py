@@ -18,6 +18,7 @@ from keepsight.artifacts.plan_files import (
     class_names,
     evaluate_file,
     similarity_file,
+    strangers_file,
     train_file,
 )
 from keepsight.artifacts.selected import Selected
@@ -27,6 +28,7 @@ from keepsight.data.history import Contents, require_training_images
 from keepsight.errors import KeepsightError, brief
 from keepsight.metrics.arrays import Array
 from keepsight.params import Params
+from keepsight.scenarios.class_incremental.inbox import Inbox
 from keepsight.scenarios.class_incremental.steps import histories
 from keepsight.scenarios.parts.planning import Sources
 
@@ -38,6 +40,9 @@ def write(datasets: Datasets, params: Params, has_text: bool, out: Path) -> None
     upstream, transfer = sources.upstream(params.upstream)
     latest = [step.trained[position] for position, step in enumerate(steps)]
     Plan(list(map(sources.with_features, latest)), upstream).save(similarity_file(out))
+    strangers_file(out).unlink(missing_ok=True)
+    if params.strangers:
+        Plan([sources.with_features(sources.part(name, [])) for name in params.strangers], []).save(strangers_file(out))
 
     has_rivals = has_text and not params.fits_thresholds  # whether classes are scored among names that come later
     unlearned = _unlearned(sources, params.downstream, latest[: params.downstream_tasks]) if has_rivals else []
@@ -59,11 +64,13 @@ def _steps(sources: Sources, params: Params) -> Iterator[Step]:
     datasets = sources.datasets
     cards = {name: datasets.shards(name).card for name in params.learned}
     training_labels = cache(lambda name: datasets.features(name, "training").labels_by_id())
+    inbox = Inbox(sources, params)
 
     trained: list[Part] = []
     scored: list[Part] = []
     for history, start in histories(params, cards, lambda name: _contents(datasets.shards(name))):
-        now_trained = [*trained[:start], *map(sources.for_training, history.parts(lambda _: "train", start))]
+        changed = [inbox.beside(sources.for_training(part)) for part in history.parts(lambda _: "train", start)]
+        now_trained = [*trained[:start], *changed]
         now_scored = [*scored[:start], *map(sources.for_scoring, history.parts(sources.scored_split, start))]
         if len(history) > params.downstream_tasks and not params.fits_thresholds:
             require_training_images(now_trained, training_labels, start)

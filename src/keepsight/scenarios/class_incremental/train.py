@@ -7,11 +7,13 @@ from keepsight.artifacts.plan_files import Part
 from keepsight.artifacts.selected import Selected
 from keepsight.backbones.backbone import Backbone
 from keepsight.learning.course import Course, single_label
+from keepsight.scenarios.class_incremental import inbox
 from keepsight.scenarios.parts.reading import Reader
 
 
 def course(datasets: Datasets, parts: Sequence[Part], backbone: Backbone) -> Course:
     reader, images = Reader(datasets, "training", backbone), Selected.of(datasets, "training", parts)
+    unlabelled = inbox.allowed(datasets, parts)
     return single_label(
         classes=reader.classes(parts),
         sizes=[len(part.labels) for part in parts],
@@ -19,4 +21,5 @@ def course(datasets: Datasets, parts: Sequence[Part], backbone: Backbone) -> Cou
         labels=images.labels,
         is_new=images.parts == len(parts) - 1,
         examples=lambda chosen: reader.examples(images[chosen]),
+        unlabelled=reader.images_of(unlabelled) if unlabelled else None,
     )

@@ -1,0 +1,115 @@
+"""How unlike every learned class a photo is, from frozen features alone. See docs/rejection.md.
+
+A kernel regression onto the classes gives several signs of a stranger, and their sum is the photo's strangeness.
+Its novelty is the share of held-out training photos that are less strange.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, one_hot, pad
+
+from keepsight.artifacts.novelty import NEVER_HELD, STRANGER, Familiar
+from keepsight.backbones import second_tower
+from keepsight.learning.kernel import SAME_IMAGE, Kernel, factorised
+
+# The kernel's (weight, sharpness) for the output, for one inner depth, and for the rows of a second tower.
+OUTPUT_SHAPE, INNER_SHAPE, SECOND_SHAPES = (0.21, 0.42), (0.2, 0.45), [(0.36, 0.54), (0.12, 1.2), (0.11, 1.2)]
+RIDGE, LEVELLING, SEPARATION = 0.02, 0.9, 2.7
+TAUGHT_WEIGHT = 8.0  # of the score that the taught strangers give a photo
+# Of the signs in `_general`, from a logistic regression on validation images.
+SIGN_WEIGHTS = (-6.7, -1.6, 3.6, -1.6, -11.0, 21.0, -15.0)
+
+
+def depths(outputs: Tensor, inner: Tensor, second_width: int) -> list[Tensor]:
+    """Unit [B, d] for the tower's output, for the depth at three quarters of a ViT, and for a second tower's rows."""
+    taps, second = second_tower.parted(inner.float(), second_width)
+    return [normalize(x, dim=1) for x in (outputs, *taps[:, -2:][:, :1].unbind(1), *second.unbind(1))]
+
+
+def share_below(strangeness: Tensor, held_out: Tensor) -> Tensor:
+    """The novelty [B], from the strangeness of photos [B] and of held-out ones [n].
+
+    It is above 1 - r for at most the share r of new photos of the learned classes, unless r is below 1 / (n + 1).
+    """
+    count = (held_out < strangeness[:, None]).sum(1).float()
+    return torch.where(count == len(held_out), 1.0, (count + 1e-3) / (len(held_out) + 1))
+
+
+class NoveltyTest:
+    """All of it is on the CPU."""
+
+    def __init__(self, familiar: Familiar) -> None:
+        rows, labels, folds = (torch.tensor(array) for array in (familiar.rows, familiar.labels, familiar.folds))
+        order = (labels == STRANGER).int().argsort(stable=True)
+        rows, labels, folds = rows[order], labels[order], folds[order]
+        is_known, self._texts = labels != STRANGER, torch.tensor(familiar.texts)
+        self._known, self._second_width = int(is_known.sum()), familiar.second_width
+        self._members = one_hot(labels[is_known], len(self._texts)).float()  # [N, C]
+        self._kernel = Kernel(
+            rows,
+            familiar.widths,
+            _shapes(familiar),
+            is_known,
+            levelling=LEVELLING,
+            separation=SEPARATION,
+            labels=labels[is_known],
+        )
+        gram = self._kernel.gram()
+        factor = factorised(gram, RIDGE)  # its upper left corner is the factor of the known rows alone
+        inverse = torch.cholesky_inverse(factor[: self._known, : self._known])
+        self._inverse, self._coefficients = inverse.float(), (inverse @ self._members.double()).float()
+        joint = torch.cholesky_inverse(factor) if self._known < len(rows) else inverse
+        self._taught = (joint @ (~is_known).double()).float()
+        cosines = self._cosines(rows[is_known].float())
+        shares = self._members / self._members.sum(0)
+        self._usual_cosines = (shares * cosines).sum(0)
+        related = (folds[:, None] == folds) & (labels[:, None] == labels)
+        nearest = gram.masked_fill(related, 0)[: self._known, : self._known].amax(1)
+        self._usual_gaps = (1 - nearest).clamp(min=SAME_IMAGE).log() @ shares
+
+        found = [torch.empty(0)]
+        for fold in folds[is_known & (folds != NEVER_HELD)].unique():
+            held = (is_known & (folds == fold)).nonzero().flatten()
+            # The closed form of a fit without these rows: Rasmussen and Williams, section 5.4.2, for a block.
+            covariance = torch.linalg.inv(inverse[held][:, held]).float()
+            scores = self._members[held] - covariance @ self._coefficients[held]
+            general = self._general(scores, covariance.diagonal() - RIDGE, cosines[held])
+            taught = -torch.linalg.solve(joint[held][:, held].float(), self._taught[held])
+            found.append(general + TAUGHT_WEIGHT * taught.relu())
+        self.held_out = torch.cat(found)
+
+    def __call__(self, outputs: Tensor, inner: Tensor) -> Tensor:
+        """A batch's frozen features -> its novelty, [B]."""
+        rows = torch.cat(depths(outputs, inner, self._second_width), dim=1)
+        likeness = self._kernel(rows)
+        known = likeness[:, : self._known]
+        variance = 1 - ((known @ self._inverse) * known).sum(1)
+        general = self._general(known @ self._coefficients, variance, self._cosines(rows))
+        return share_below(general + TAUGHT_WEIGHT * (likeness @ self._taught).relu(), self.held_out)
+
+    def _cosines(self, rows: Tensor) -> Tensor:
+        """-> [B, C], with the classes' texts. They are 0 with no text tower."""
+        if not self._texts.shape[1]:
+            return rows.new_zeros(rows.shape[0], len(self._texts))
+        return rows[:, : self._texts.shape[1]] @ self._texts.T
+
+    def _general(self, scores: Tensor, variance: Tensor, cosines: Tensor) -> Tensor:
+        """The strangeness [B] before any stranger is taught."""
+        best = scores.argmax(1, keepdim=True)
+        signs = [
+            scores.amax(1),
+            pad(scores, (0, int(len(self._texts) == 1))).topk(2).values[:, 1],
+            variance.clamp(min=SAME_IMAGE).log(),  # of the regression, which grows far from all rows
+            self._usual_gaps[best[:, 0]],  # a wide class is allowed more of it
+            cosines.amax(1),
+            cosines.mean(1),
+            (cosines - self._usual_cosines).gather(1, best)[:, 0],
+        ]
+        return torch.stack(signs, dim=1) @ torch.tensor(SIGN_WEIGHTS)
+
+
+def _shapes(familiar: Familiar) -> Sequence[tuple[float, float]]:
+    second = SECOND_SHAPES if familiar.second_width else []
+    return [OUTPUT_SHAPE, INNER_SHAPE][: len(familiar.widths) - len(second)] + second
