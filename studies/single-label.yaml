@@ -4,6 +4,7 @@ methods:
   - zero-shot
   - prototype
   - gda
+  - linear-probe
   - rail
   - ranpac
   - proker
@@ -12,7 +13,13 @@ methods:
   - area
   - keepsight-v1
   - keepsight
+  # These train prompts.
+  - coop
+  - l2p
+  - dualprompt
+  - coda-prompt
   # These train a tower, or parts within it.
+  - mg-clip
   - lora
   - moe-adapters
   - dfa-moe
@@ -28,7 +35,7 @@ shuffle_classes: true
 settings:
   preset: starter
   preparation: crop
-  precision: float32
+  precision: bfloat16
   tasks: 2
   shots: 4
   test_shots: 15
