@@ -1,15 +1,14 @@
 """The docs' tables of results are those of the stored runs."""
 
 from benchmarks import reproductions, speed_tables
-from benchmarks.rivals.tables import Runs, tables
+from benchmarks.rivals import tables
 from workspace import REPOSITORY
 
 
 def test_every_table_stands_in_the_docs_as_the_stored_runs_give_it():
-    pages = "".join((REPOSITORY / "docs" / name).read_text() for name in ("few-shot.md", "methods/keepsight.md"))
-    made = tables(Runs(REPOSITORY / "reproductions/few-shot.csv"))
-    assert len(made) == 9
-    assert [name for name, table in made.items() if f"\n{table}\n" not in pages] == []
+    pages, made = "".join(page.read_text() for page in tables.PAGES), tables.tables(tables.Runs())
+    assert tables.filled(pages, made) == pages
+    assert [name for name in made if f"<!-- {name} -->" not in pages] == []
 
 
 def test_so_does_every_table_of_the_reproductions():

@@ -1,180 +1,195 @@
-"""Print the tables of docs/few-shot.md and docs/methods/keepsight.md, from the runs that `measure` stored.
+"""Write the tables of the few-shot study into the docs, from the runs that `measure` stored.
 
-python -m benchmarks.rivals.tables reproductions/few-shot.csv
+python -m benchmarks.rivals.tables
 """
 
 import itertools
-import sys
+import re
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 from scipy import stats
 
 from benchmarks.rivals.measure import read
-from benchmarks.rivals.trial import DESIGN, HELD_OUT, SHOTS
+from benchmarks.rivals.samples import DESIGN, HELD_OUT, NEW, PAIR, PRACTICAL, SEEDS
 from keepsight.report.comparing.scores import varies
 
-GROUPS = {"Design": DESIGN, "Held out": HELD_OUT}
-NAMES = dict(
-    zip(
-        (*DESIGN, *HELD_OUT),
-        ("EuroSAT", "Flowers", "DTD", "Fashion-MNIST", "CIFAR-10", "CIFAR-100", "MNIST", "Caltech-101", "PACS"),
-        strict=True,
-    )
-)
-OURS, FROZEN, PROKER, RAIL = "keepsight", "zero-shot", "proker@few-shot", "rail@few-shot"
-WITHOUT_VIEWS = "; view_count = 0"
-RIVALS = (PROKER, "proker", RAIL, "rail", "rapf@few-shot", "ranpac@few-shot", "keepsight-v1", "gda")
+ROOT = Path(__file__).parents[2]
+RUNS = ROOT / "reproductions/few-shot.jsonl"
+PAGES = [ROOT / "docs" / name for name in ("few-shot.md", "rejection.md", "methods/keepsight.md")]
+SEVEN, NINE = (*PRACTICAL, *NEW), (*DESIGN, *HELD_OUT)
+TITLES = "Groceries, Steel, Seedlings, Magnetic tiles, Rice pests, Circuit boards, Waste, EuroSAT, Flowers, DTD"
+TITLES += ", Fashion-MNIST, CIFAR-10, CIFAR-100, MNIST, Caltech-101, PACS"
+NAMES = dict(zip((*SEVEN, *NINE), TITLES.split(", "), strict=True))
+FEW, ALL = (1, 4, 16), (1, 2, 4, 8, 16)
+OURS, FROZEN, PROBE, UNSEARCHED = "keepsight", "zero-shot", "linear-probe", "; searched_cs = []"
+# A row has the better of its variants.
+PROBES = {
+    f"`{PROBE}`, {towers}": [PROBE + binding, PROBE + binding + UNSEARCHED]
+    for towers, binding in {"both towers": "", "DINOv2-S": "; towers = 'second'", "CLIP": "; towers = 'first'"}.items()
+}
+RIVALS = {
+    "`proker`": ["proker; view_count = 0", "proker@few-shot; view_count = 0"],
+    "`rail`": ["rail", "rail@few-shot"],
+    "`gda`": ["gda"],
+}
+OTHERS = {"`ranpac`": ["ranpac@few-shot"], "`keepsight-v1`": ["keepsight-v1"], "`prototype`": ["prototype"]}
+INBOXES = {"even": "Even", "unequal": "10:1", "absent": "Half absent", "strangers": "30% strangers"}
 Rows = Iterator[Sequence[str]]
 
 
 class Runs:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path = RUNS) -> None:
         self.stored = read(path)
 
     def get(
         self,
         variant: str,
         datasets: Sequence[str],
-        shots: Sequence[int] = SHOTS,
+        shots: Sequence[int],
+        protocol: str = "few-shot",
         figure: str = "accuracy",
-        seeds: int = 3,
-        place: tuple[str, str, str] = ("clip-vit-b32", "few-shot", "test"),
+        seeds: int = SEEDS,
+        backbone: str = PAIR,
     ) -> np.ndarray:
-        """-> [datasets, shots, seeds]. Where a sample has no views, the run without them stands in."""
-        found = []
-        for name, count, seed in itertools.product(datasets, shots, range(seeds)):
-            keys = [(*place, name, one, str(count), str(seed)) for one in (variant, variant + WITHOUT_VIEWS)]
-            found.append((self.stored.get(keys[0]) or self.stored[keys[1]])[figure])
-        return np.reshape(found, (len(datasets), len(shots), seeds))
+        """-> [datasets, shots, seeds, ...]."""
+        runs = itertools.product(datasets, [variant], shots, range(seeds))
+        found = np.array([self.stored[backbone, protocol, "test", *run][figure] for run in runs])
+        return found.reshape(len(datasets), len(shots), seeds, *found.shape[1:])
 
+    def best(self, variants: Sequence[str], datasets: Sequence[str], shots: Sequence[int]) -> np.ndarray:
+        """The accuracies of the variant that did best on these very runs."""
+        return max((self.get(variant, datasets, shots) for variant in variants), key=np.mean)
 
-def best(runs: Runs, datasets: Sequence[str], shots: Sequence[int] = SHOTS, seeds: int = 3) -> np.ndarray:
-    """The accuracies of the rival that did best on these very runs."""
-    return max((runs.get(variant, datasets, shots, seeds=seeds) for variant in RIVALS), key=np.mean)
+    def calibration_error(self, datasets: Sequence[str], shots: int) -> float:
+        """Of all the datasets' test images together, as a mean over the draws."""
+        excess, images = (self.get(OURS, datasets, [shots], figure=name).sum((0, 1)) for name in ("excess", "images"))
+        return float(np.mean(100 * np.abs(excess).sum(1) / images))
 
 
 def paired(differences: np.ndarray) -> str:
-    """The mean, and Student's 95% interval over the seeds."""
+    """The mean, and Student's 95% interval over the draws. A figure that is the same in all has no interval."""
     by_seed = differences.mean((0, 1))
-    return f"{by_seed.mean():+.1f}{plus_or_minus(by_seed, stats.sem(by_seed) * stats.t.ppf(0.975, len(by_seed) - 1))}"
-
-
-def plus_or_minus(by_seed: np.ndarray, spread: float) -> str:
-    """Nothing for a figure that is the same with every seed."""
-    return f" ± {spread:.1f}" if varies(by_seed) else ""
+    margin = stats.sem(by_seed) * stats.t.ppf(0.975, len(by_seed) - 1)
+    return f"{by_seed.mean():+z.1f}" + (f" ± {margin:.1f}" if varies(by_seed) else "")
 
 
 def cells(values: Sequence[float] | np.ndarray, sign: str = "") -> list[str]:
     return [f"{value:{sign}z.1f}" for value in values]
 
 
-def by_shots(runs: Runs, datasets: Sequence[str]) -> Rows:
-    yield ["Method", *(f"{shots} shot{'s' * (shots > 1)}" for shots in SHOTS), "Mean", "Our lead"]
-    for variant in (OURS, *RIVALS, FROZEN):
-        found = runs.get(variant, datasets)
-        lead = "" if variant == OURS else paired(runs.get(OURS, datasets) - found)
-        yield [f"`{variant}`", *cells([*found.mean((0, 2)), found.mean()]), lead]
+def budgets(shots: Sequence[int]) -> list[str]:
+    return [f"{count} shot{'s' * (count > 1)}" for count in shots]
 
 
-def by_dataset(runs: Runs) -> Rows:
-    yield ["Dataset", "Frozen", *(f"{shots}" for shots in SHOTS), "Lead over its best rival", "ECE", "Frozen ECE"]
-    for dataset, name in NAMES.items():
-        ours, errors = (
-            runs.get(OURS, [dataset]),
-            [runs.get(one, [dataset], figure="ece").mean() for one in (OURS, FROZEN)],
-        )
-        accuracies = cells([runs.get(FROZEN, [dataset]).mean(), *ours.mean((0, 2))])
-        yield [name, *accuracies, paired(ours - best(runs, [dataset])), *cells(errors)]
+def by_shots(runs: Runs, rivals: dict[str, list[str]], datasets: Sequence[str], shots: Sequence[int]) -> Rows:
+    yield ["Method", *budgets(shots), "Mean", "Our lead"]
+    ours = runs.get(OURS, datasets, shots)
+    found = {name: runs.best(variants, datasets, shots) for name, variants in rivals.items()}
+    found |= {f"`{OURS}`": ours, f"`{FROZEN}`": runs.get(FROZEN, datasets, shots)}
+    for name, own in sorted(found.items(), key=lambda row: -row[1].mean()):
+        yield [name, *cells([*own.mean((0, 2)), own.mean()]), "" if own is ours else paired(ours - own)]
 
 
-def halves(runs: Runs) -> Rows:
-    def get(variant: str, datasets: Sequence[str], figure: str, shots: Sequence[int] = (16,)) -> np.ndarray:
-        return runs.get(variant, datasets, shots, figure, place=("clip-vit-b32", "halves", "test"))
+def seven(runs: Runs) -> Rows:
+    yield ["Dataset", "Frozen", *budgets(FEW), "Lead over its best logistic regression"]
+    for name in SEVEN:
+        ours, theirs = runs.get(OURS, [name], FEW), runs.best([*itertools.chain(*PROBES.values())], [name], FEW)
+        yield [NAMES[name], *cells([runs.get(FROZEN, [name], FEW).mean(), *ours.mean((0, 2))]), paired(ours - theirs)]
 
-    yield ["Dataset", "Unlearned half", "Its worst budget", "Learned half", "Both", "Both, RAIL", "Lead over RAIL"]
-    for name, datasets in [*((name, [dataset]) for dataset, name in NAMES.items()), *GROUPS.items()]:
-        unlearned, learned = (
-            (get(OURS, datasets, half, SHOTS) - get(FROZEN, datasets, half, SHOTS)).mean((0, 2))
-            for half in ("unlearned", "learned")
-        )
-        ours, theirs = (
-            get(OURS, datasets, "accuracy"),
-            max((get(one, datasets, "accuracy") for one in ("rail", RAIL)), key=np.mean),
-        )
-        changes = cells([unlearned[-1], unlearned.min(), learned[-1]], "+")
+
+def nine(runs: Runs) -> Rows:
+    yield ["Dataset", "Frozen", *map(str, ALL), "Unlearned half, at worst", "Both halves", "Both halves, `rail`"]
+    for name in NINE:
+        frozen = runs.get(FROZEN, [name], [1], "halves", "unlearned", seeds=1).item()
+        worst = runs.get(OURS, [name], ALL, "halves", "unlearned").mean((0, 2)).min() - frozen
+        both = [runs.get(variant, [name], [16], "halves").mean() for variant in (OURS, "rail@few-shot")]
+        accuracies = [runs.get(FROZEN, [name], ALL).mean(), *runs.get(OURS, [name], ALL).mean((0, 2))]
+        yield [NAMES[name], *cells(accuracies), *cells([worst], "+"), *cells(both)]
+
+
+def inbox(runs: Runs) -> Rows:
+    def gains(datasets: Sequence[str], kind: str, shots: int) -> np.ndarray:
+        return runs.get(OURS, datasets, [shots], f"inbox-{kind}") - runs.get(OURS, datasets, [shots])
+
+    datasets = [name for name in NAMES if (PAIR, "inbox-even", "test", name, OURS, 1, 0) in runs.stored]
+    yield ["Dataset", *INBOXES.values()]
+    for name in datasets:
         yield [
-            f"**{name}**" if name in GROUPS else name,
-            *changes,
-            *cells([ours.mean(), theirs.mean()]),
-            paired(ours - theirs),
+            NAMES[name],
+            *(" / ".join(cells([gains([name], kind, n).mean() for n in (1, 4)], "+")) for kind in INBOXES),
         ]
+    yield ["**All**", *(" / ".join(paired(gains(datasets, kind, n)) for n in (1, 4)) for kind in INBOXES)]
 
 
-def lada(runs: Runs) -> Rows:
-    small = ("eurosat-coop", "fashion", "cifar10", "mnist", "pacs")
-    rows = [*((*group, 1) for group in GROUPS.items()), ("Those of up to 47 classes", (*small, "dtd"), 4)]
-    yield ["Datasets", "Shots", "`lada`", "The best other rival", f"`{OURS}`"]
-    for name, datasets, shots in [*rows, ("Those of up to 10 classes", small, 16)]:
-        theirs, ours = (runs.get(one, datasets, [shots], seeds=1) for one in ("lada", OURS))
-        yield [name, str(shots), *cells([theirs.mean(), best(runs, datasets, [shots], seeds=1).mean(), ours.mean()])]
+def collections(runs: Runs) -> Rows:
+    def recall(variant: str, protocol: str, shots: int) -> np.ndarray:
+        return runs.get(variant, SEVEN, [shots], protocol, "recall")
+
+    rows = {
+        "Mean recall with 50:1 class sizes": lambda variant: recall(variant, "unequal", 200),
+        "Its change with 10% wrong labels, at 16 shots": lambda variant: (
+            recall(variant, "wrong-labels", 16) - recall(variant, "few-shot", 16)
+        ),
+    }
+    yield ["Collection", f"`{OURS}`", f"`{PROBE}`", "Our lead"]
+    for name, figure in rows.items():
+        ours, theirs = figure(OURS), figure(PROBE)
+        yield [name, *cells([ours.mean(), theirs.mean()]), paired(ours - theirs)]
+    for name in ("neu-steel", "seedlings"):
+        ours, theirs = (runs.get(variant, [name], [200], seeds=1).item() for variant in (OURS, PROBE))
+        yield [f"{NAMES[name]}, up to 200 photos a class", *cells([ours, theirs]), *cells([ours - theirs], "+")]
 
 
-def ablation(runs: Runs) -> Rows:
-    variants = dict.fromkeys(key[4] for key in runs.stored if key[1] == "few-shot" and key[4].startswith(f"{OURS};"))
-    yield ["Bindings", "1 shot", "4 shots", "16 shots", "Change", "ECE"]
-    for variant in (OURS, *variants):
-        found, ours = (runs.get(one, DESIGN, (1, 4, 16)) for one in (variant, OURS))
-        error = runs.get(variant, DESIGN, (1, 4, 16), "ece").mean()
-        yield [
-            f"`{variant}`",
-            *cells(found.mean((0, 2))),
-            "" if variant == OURS else paired(found - ours),
-            *cells([error]),
-        ]
+def calibration(runs: Runs) -> Rows:
+    yield ["Test images", *budgets(ALL)]
+    for title, datasets in {"All sixteen datasets together": tuple(NAMES), "The seven practical ones": SEVEN}.items():
+        yield [title, *cells([runs.calibration_error(datasets, shots) for shots in ALL])]
+    each = [[runs.calibration_error([name], shots) for shots in ALL] for name in NAMES]
+    yield ["One dataset, on average", *cells(np.mean(each, axis=0))]
+    yield ["One dataset, at worst", *cells(np.max(each, axis=0))]
 
 
 def backbones(runs: Runs) -> Rows:
-    small = ("eurosat-coop", "fashion", "cifar10")
-    yield [
-        "Backbone",
-        "Frozen",
-        f"`{RAIL}`",
-        f"`{PROKER}`",
-        f"`{OURS}`",
-        "ECE",
-        "Worst unlearned half",
-        "Lead on both halves",
-    ]
-    for backbone, datasets in {"clip-vit-b16": (*small, "flowers102-coop"), "ViT-B-16-SigLIP": (*small, "dtd")}.items():
-        few = partial(runs.get, datasets=datasets, shots=(1, 4, 16), seeds=1, place=(backbone, "few-shot", "test"))
-        half = partial(runs.get, datasets=datasets, shots=(16,), seeds=1, place=(backbone, "halves", "test"))
-        means = [*(few(one).mean() for one in (FROZEN, RAIL, PROKER, OURS)), few(OURS, figure="ece").mean()]
-        worst = (half(OURS, figure="unlearned") - half(FROZEN, figure="unlearned")).min()
-        yield [f"`{backbone}`", *cells(means), *cells([worst, (half(OURS) - half(RAIL)).mean()], "+")]
+    yield ["Backbone", *budgets((1, 4)), "The pair's lead"]
+    pair = runs.get(OURS, PRACTICAL, (1, 4))
+    for name in (PAIR, "clip-vit-b16", "clip-vit-b32"):
+        own = runs.get(OURS, PRACTICAL, (1, 4), backbone=name)
+        yield [f"`{name}`", *cells(own.mean((0, 2))), "" if name == PAIR else paired(pair - own)]
 
 
-def published(runs: Runs) -> Rows:
-    yield ["Method", "EuroSAT", "Flowers"]
-    for variant in (OURS, "keepsight-v1", PROKER, RAIL, FROZEN):
-        found = runs.get(variant, DESIGN[:2], (16,), place=("clip-vit-b16", "few-shot", "test"))[:, 0]
-        yield [f"`{variant}`", *(f"{one.mean():.1f}{plus_or_minus(one, one.std(ddof=1))}" for one in found)]
+def ablation(runs: Runs) -> Rows:
+    yield ["Bindings", *budgets(FEW), "Change"]
+    ours = runs.get(OURS, PRACTICAL, FEW)
+    yield ["None", *cells(ours.mean((0, 2))), ""]
+    for variant in dict.fromkeys(key[4] for key in runs.stored if key[4].startswith(f"{OURS};")):
+        own = runs.get(variant, PRACTICAL, FEW)
+        yield [f"`{variant.partition('; ')[2]}`", *cells(own.mean((0, 2))), paired(own - ours)]
 
 
-def cost(runs: Runs) -> Rows:
-    yield ["Method", "Seconds to learn", "Megabytes stored", "Also encodes"]
-    for variant in (OURS, "rail", "proker", "ranpac@few-shot", "rapf@few-shot", "lada", "keepsight-v1"):
-        seconds, size = (runs.get(variant, ["dtd"], (4,), one, seeds=1).item() for one in ("seconds", "bytes"))
-        views = "Ten views an image" if variant in ("proker", "lada") else ""
-        yield [f"`{variant.partition('@')[0]}`", f"{seconds:.2f}", f"{size / 1e6:.1f}", views]
+def rejection(runs: Runs) -> Rows:
+    columns = {
+        "own": "Its own classes",
+        "others": "Other datasets",
+        "alike": "Unlearned classes",
+        "twin": "The closest of those",
+        "taught": "That one, once taught",
+        "own_taught": "Its own classes then",
+    }
+    yield ["Learned", *columns.values()]
+    rows = {NAMES[name]: [name] for name in NINE} | {"**These nine**": NINE}
+    for title, datasets in (rows | {NAMES[name]: [name] for name in SEVEN}).items():
+        yield [title, *(f"{runs.get(OURS, datasets, [16], 'rejection', key).mean():.0f}" for key in columns)]
 
 
 def tables(runs: Runs) -> dict[str, str]:
-    made = {name: by_shots(runs, datasets) for name, datasets in GROUPS.items()}
-    made |= {"Datasets": by_dataset(runs), "Halves": halves(runs), "LADA": lada(runs), "Ablation": ablation(runs)}
-    made |= {"Backbones": backbones(runs), "Published": published(runs), "Cost": cost(runs)}
+    made = {make.__name__: make(runs) for make in (seven, nine, inbox, collections, calibration)}
+    made |= {make.__name__: make(runs) for make in (backbones, ablation, rejection)}
+    for name, datasets in {"practical": PRACTICAL, "new": NEW}.items():
+        made[name] = by_shots(runs, PROBES | RIVALS | OTHERS, datasets, FEW)
+    for name, datasets in {"design": DESIGN, "held-out": HELD_OUT}.items():
+        made[name] = by_shots(runs, {f"`{PROBE}`, C = 1": [PROBE + UNSEARCHED]} | RIVALS, datasets, ALL)
     return {name: markdown(rows) for name, rows in made.items()}
 
 
@@ -183,6 +198,12 @@ def markdown(rows: Rows) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---", *["--:"] * (len(header) - 1)], *body])
 
 
+def filled(page: str, made: dict[str, str]) -> str:
+    """Each table goes between the comments `<!-- NAME -->` and `<!-- end -->`."""
+    place = re.compile(r"<!-- ([\w-]+) -->\n.*?<!-- end -->", re.DOTALL)
+    return place.sub(lambda found: f"<!-- {found[1]} -->\n\n{made[found[1]]}\n\n<!-- end -->", page)
+
+
 if __name__ == "__main__":
-    for title, table in tables(Runs(Path(sys.argv[1]))).items():
-        print(f"## {title}\n\n{table}\n")
+    for path in PAGES:
+        path.write_text(filled(path.read_text(encoding="utf-8"), tables(Runs())), encoding="utf-8")
