@@ -28,7 +28,7 @@ AWKWARD = [
     *(Decision(f"{text}.jpg", "class", (text,)) for text in TEXTS),
     Decision("a.jpg", "new class", ("smörgås",)),
     Decision("b.jpg", "tags", tuple(TEXTS)),
-    Decision("c.jpg", "tags"),
+    Decision("c.jpg", "tags", offered=tuple(TEXTS)),
     Decision("d.jpg", "none of these"),
     Decision("d.jpg", "class", ("milk",), dataset="2027"),
 ]

@@ -19,7 +19,7 @@ Kind = Literal["class", "new class", "tags", "none of these"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 _REQUIRED = {"image": ("image",), "decision": ("decision",), "label": ("label",)}
-_OPTIONAL = {"dataset": ("dataset",)}
+_OPTIONAL = {"dataset": ("dataset",), "offered": ("offered",)}
 _COLUMNS = (*_REQUIRED, *_OPTIONAL)
 _READ_AS_A_VALUE = re.compile(r"true|false|[^\W\d_]{3,9}[ ./-]*\d[\d ,./-]*", re.IGNORECASE)  # such as Mar-1
 
@@ -32,6 +32,8 @@ class Decision:
     kind: Kind
     labels: tuple[str, ...] = ()  # one class id, the name of a new class, or all of its tags, new ones too
     dataset: str = ""
+    # For tags, all that there were to choose from, so that a later tag is not taken as absent. Empty stands for all.
+    offered: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
@@ -144,24 +146,31 @@ class Decisions:
 
 
 def _cells(decision: Decision) -> dict[str, str]:
-    labels = [_escaped(label) for label in decision.labels]
-    if decision.kind == "tags":
-        labels = [label.replace(";", "%3B") for label in labels]
+    label = _joined(decision.labels) if decision.kind == "tags" else _escaped("".join(decision.labels))
     return {
         "image": _guarded(_escaped(decision.image)),
         "decision": decision.kind,
-        "label": _guarded("; ".join(labels)),
+        "label": _guarded(label),
         "dataset": _guarded(decision.dataset),
+        "offered": _guarded(_joined(decision.offered)),
     }
 
 
 def _decision(row: Row) -> Decision:
-    image, label, dataset = (row.cells.get(job, "").removeprefix("'") for job in ("image", "label", "dataset"))
+    image, _, label, dataset, offered = (row.cells.get(job, "").removeprefix("'") for job in _COLUMNS)
     kinds = {header_key(kind): kind for kind in KINDS}
     if (kind := kinds.get(header_key(row.cells["decision"]))) is None:
         raise unknown("decision", row.cells["decision"], KINDS)
-    labels = label.split(";") if kind == "tags" else [label]
-    return Decision(_unescaped(image), kind, tuple(_unescaped(one.strip()) for one in labels if one.strip()), dataset)
+    labels = _parted(label) if kind == "tags" or not label else (_unescaped(label),)
+    return Decision(_unescaped(image), kind, labels, dataset, _parted(offered))
+
+
+def _joined(tags: Sequence[str]) -> str:
+    return "; ".join(_escaped(tag).replace(";", "%3B") for tag in tags)
+
+
+def _parted(cell: str) -> tuple[str, ...]:
+    return tuple(_unescaped(tag.strip()) for tag in cell.split(";") if tag.strip())
 
 
 def _escaped(text: str) -> str:
