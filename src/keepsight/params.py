@@ -118,6 +118,7 @@ class Edit(BaseModel):
     # `keepsight use` adds these two: each corrected photo's pixel digest, and that all it names was there.
     pixels: list[Annotated[str, Field(pattern="^[0-9a-f]{32}$")]] = Field([], repr=False)
     checked: bool = Field(False, repr=False)
+    with_append: bool = Field(default=False, repr=False)  # `keepsight teach` made it and that append as one change
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from collections.abc import Mapping, Sequence
 
 from tabulate import tabulate
 
@@ -17,10 +18,7 @@ def described(name: str, findings: Findings, dry_run: bool) -> str:
         lines.append(f"Use them with `keepsight use --unlabelled {name}` or `keepsight use --strangers {name}`.")
     else:
         lines = _classes(start, findings)
-    for reason, files in findings.left_out.items():
-        lines += [f"Left out, since {reason}:", *(f"  {file}" for file in files)]
-    lines += [note if note.startswith("Warning") else f"Note: {note}" for note in findings.notes]
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f]", "?", "\n".join(lines))  # a file's name must not steer the terminal
+    return printable([*lines, *remarks(findings.left_out, findings.notes)])
 
 
 def _classes(start: str, findings: Findings) -> list[str]:
@@ -36,6 +34,18 @@ def _classes(start: str, findings: Findings) -> list[str]:
     lines += ["", _counts(card, one), ""]
     lines += [f"{len(card.templates)} template(s), such as: {first}" for first in card.templates[:1]]
     return lines
+
+
+def remarks(left_out: Mapping[str, Sequence[str]], notes: Sequence[str]) -> list[str]:
+    lines = []
+    for reason, files in left_out.items():
+        lines += [f"Left out, since {reason}:", *(f"  {file}" for file in files)]
+    return lines + [note if note.startswith("Warning") else f"Note: {note}" for note in notes]
+
+
+def printable(lines: Sequence[str]) -> str:
+    """The name of a file or a class must not steer the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f]", "?", "\n".join(lines))
 
 
 def _counts(card: Card, title: str) -> str:

@@ -128,6 +128,17 @@ class History:
             raise KeepsightError(f"That would leave {'fewer than two classes' if self.classes else 'no class'}.")
         self.tasks.append(Task(self.tasks[0].dataset, edit=edit.described()))
 
+    def split_off(self, edit: Edit) -> bool:
+        """Give the last task's new classes the known photos that the edit moves to them, for they may have no others.
+
+        Returns whether there are any. The task then counts as an edit.
+        """
+        task = self.tasks[-1]
+        for pixels, (_, _, name) in zip(edit.pixels, edit.correct, strict=False):
+            if any(known.id == name for known in task.brought) and self._correct(bytes.fromhex(pixels), name):
+                task.edit = f"append {task.dataset}"
+        return bool(task.edit)
+
     def require_settled(self, with_new_photos: Collection[int]) -> None:
         """Refuse the last task if one of its labels may mean two things. A removed class's old photos are skipped."""
         task, questions = self.tasks[-1], []
@@ -140,11 +151,14 @@ class History:
             elif label in with_new_photos:
                 questions.append(f"{class_id} was removed, and has new photos here. Say {new} or {skip}.")
         if questions:
-            start = f"{task.dataset} has {len(questions)} class(es) that only you can settle, in `keepsight use`:"
+            start = f"{task.dataset} has {len(questions)} class(es) that only you can settle:"
             raise KeepsightError("\n  ".join([start, *questions[:20]]))
 
-    def arrivals(self) -> tuple[Counter[int], list[Moved]]:
-        """Of the last task: the number of new photos of each label, and the known ones that come with another."""
+    def arrivals(self, insists: bool = False) -> tuple[Counter[int], list[Moved]]:
+        """Of the last task: the number of new photos of each label, and the known ones that come with another.
+
+        A folder that still has a photo where it was is no word against a correction made since, unless it `insists`.
+        """
         *earlier, last = self.tasks
         known: dict[bytes, _Known] = {}
         for task in earlier:
@@ -157,8 +171,8 @@ class History:
         for _, label, pixels, _ in self._images(last):
             if (photo := known.get(pixels)) is None:
                 fresh[label] += 1
-            # A folder that still has a photo where it was is no word against a correction that was made since.
-            elif (target := last.routes[label]) and target not in (photo.has, photo.came_as):
+            elif (target := last.routes[label]) not in (None, photo.has) and (insists or target is not photo.came_as):
+                assert target
                 has = str(photo.has or "no class")
                 moved[pixels] = Moved(pixels, photo.dataset, photo.source, has, str(target), target.id)
         return fresh, list(moved.values())

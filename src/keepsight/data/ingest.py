@@ -10,6 +10,7 @@ import numpy as np
 from keepsight.artifacts import store
 from keepsight.artifacts.identities import Identities
 from keepsight.artifacts.images import BadImageError, Blob, flattened, original
+from keepsight.artifacts.marks import ABSENT, PRESENT, UNSURE
 from keepsight.data import group_notes, groups, limits, name_files, naming, splitting, tag_notes
 from keepsight.data.readers.listing import Entry, Listing, natural, read_lines
 from keepsight.data.sampling import HELD_OUT_SHARE
@@ -49,7 +50,7 @@ class Findings:
 
 
 @dataclass(frozen=True, slots=True)
-class _Image:
+class Image:
     entry: Entry
     label: int
     glance: Glance
@@ -57,8 +58,38 @@ class _Image:
     unchecked: tuple[int, ...]
 
 
+@dataclass(frozen=True)
+class Inspected:
+    """A dataset whose classes are settled and whose images decode. It has no split yet."""
+
+    listing: Listing
+    labels: list[str]  # the user's own ids, in label order
+    names: list[str]
+    templates: list[str]
+    images: list[Image]
+    grouped: groups.Grouped
+    unlabelled: list[Entry]
+    notes: list[str]
+    left_out: dict[str, list[str]]
+
+    @property
+    def sources(self) -> list[str]:
+        return [image.entry.source for image in self.images]
+
+    def marks(self) -> Array:
+        """-> [images, labels]. With one label an image, the other classes are absent from it."""
+        table = np.full((len(self.images), len(self.labels)), ABSENT, np.int8)
+        for row, image in zip(table, self.images, strict=True):
+            row[list(image.shown)], row[list(image.unchecked)] = PRESENT, UNSURE
+        return table
+
+
 def ingest(listing: Listing, choices: Choices, out: Path | None) -> Findings:
     """Store the dataset in `out`, or only check it. Nothing is written before all checks have passed."""
+    return split_and_store(inspect(listing, choices), choices, out)
+
+
+def inspect(listing: Listing, choices: Choices) -> Inspected:
     if choices.tagged_only:
         listing = replace(listing, entries=[replace(one, reviewed=False, unchecked=()) for one in listing.entries])
     listing, unlabelled = _parted(listing)
@@ -69,8 +100,6 @@ def ingest(listing: Listing, choices: Choices, out: Path | None) -> Findings:
     classifies = listing.kind not in store.TEXT_KINDS
     templates = _templates(listing, choices) if classifies else []
     notes = list(listing.notes)
-    if len(names) == 1 and listing.kind == "single-label" and not choices.no_classes:
-        notes.append(f"There is one class, {names[0]}, so it serves only for `keepsight use --append`.")
     if naming.are_ids(names) and classifies:
         notes.append(
             f"Warning: the class names are only ids, so prompts such as '{templates[0].replace('{}', names[0])}' are "
@@ -82,18 +111,51 @@ def ingest(listing: Listing, choices: Choices, out: Path | None) -> Findings:
     left_out = dict(listing.left_out)
     images = _decodable(listing.entries, labels, choices.skip_broken or choices.no_classes, left_out)
     unlabelled = _readable(unlabelled, left_out)
-    if unlabelled:
-        listed = brief((entry.source for entry in unlabelled), 10)
-        notes.append(f"{len(unlabelled)} image(s) are stored as unlabelled, and neither learned nor scored: {listed}.")
-        notes += tag_notes.empty_cells(sum(entry.reviewed for entry in unlabelled))
     sources, own_labels = [image.entry.source for image in images], np.array([image.label for image in images])
     named = [image.entry.group for image in images]
     grouped = groups.find([image.glance for image in images], own_labels, named, not choices.no_groups)
-    rows, how, too_few = _splits(images, grouped.identities, choices)
-    splits = {split: [images[row] for row in members] for split, members in rows.items()}
-    notes += group_notes.likeness(grouped) + group_notes.overlaps(grouped, sources, rows)
+    notes += group_notes.likeness(grouped)
     if classifies:
         notes += group_notes.two_labels(grouped, sources, [image.shown for image in images])
+    return Inspected(listing, labels, names, templates, images, grouped, unlabelled, notes, left_out)
+
+
+def split_and_store(found: Inspected, choices: Choices, out: Path | None) -> Findings:
+    listing, names, images, grouped, notes = found.listing, found.names, found.images, found.grouped, list(found.notes)
+    if len(names) == 1 and listing.kind == "single-label" and not choices.no_classes:
+        notes.append(f"There is one class, {names[0]}, so it serves only for `keepsight use --append`.")
+    if unlabelled := found.unlabelled:
+        listed = brief((entry.source for entry in unlabelled), 10)
+        notes.append(f"{len(unlabelled)} image(s) are stored as unlabelled, and neither learned nor scored: {listed}.")
+        notes += tag_notes.empty_cells(sum(entry.reviewed for entry in unlabelled))
+    rows, how, too_few = _splits(images, grouped.identities, choices)
+    card = write(found, rows, how, out)
+    notes += group_notes.overlaps(grouped, found.sources, rows)
+    for split, per_class in card.counts.items():
+        if absent := [name for name, count in zip(names, per_class, strict=True) if not count]:
+            notes.append(f"No {split} image of: {brief(absent, 10)}.")
+    if "test" not in rows and not choices.no_classes:
+        reason = "No class has two different images, so none is left for testing."
+        if too_few:
+            count = len(np.unique(grouped.identities.groups))
+            reason = f"The {len(images)} images are only {count} group(s), which is too few to test on. "
+            reason += splitting.TOO_FEW_ADVICE
+        notes.append(f"{reason} It can only be appended.")
+    if "train" not in rows and listing.kind not in store.TEXT_KINDS:
+        notes.append("There are no training images, so it serves upstream only. --resplit would make some.")
+    notes += tag_notes.of_card(card)
+    if how.startswith("its own"):
+        if listing.split_from:
+            how += f", from {listing.split_from}"
+    else:
+        how += ", as --resplit asks" if choices.resplit else ", since the files give no test images"
+    return Findings(card, notes, found.left_out, how, listing.read_from)
+
+
+def write(found: Inspected, rows: Mapping[str, Array], how: str, out: Path | None) -> store.Card:
+    """With these rows of the images in each split. `how` says in words how they were chosen."""
+    listing, labels, names = found.listing, found.labels, found.names
+    splits = {split: [found.images[row] for row in members] for split, members in rows.items()}
     counts, untagged, unchecked = {}, {}, {}
     for split, members in splits.items():
         counts[split] = _per_class([image.shown for image in members], len(labels))
@@ -101,40 +163,21 @@ def ingest(listing: Listing, choices: Choices, out: Path | None) -> Findings:
             untagged[split] = count
         if any(image.unchecked for image in members):
             unchecked[split] = _per_class([image.unchecked for image in members], len(labels))
-    for split, per_class in counts.items():
-        if absent := [name for name, count in zip(names, per_class, strict=True) if not count]:
-            notes.append(f"No {split} image of: {brief(absent, 10)}.")
-    if "test" not in splits and not choices.no_classes:
-        reason = "No class has two different images, so none is left for testing."
-        if too_few:
-            count = len(np.unique(grouped.identities.groups))
-            reason = f"The {len(images)} images are only {count} group(s), which is too few to test on. "
-            reason += splitting.TOO_FEW_ADVICE
-        notes.append(f"{reason} It can only be appended.")
-    if "train" not in splits and classifies:
-        notes.append("There are no training images, so it serves upstream only. --resplit would make some.")
-
     sizes = {split: len(members) for split, members in splits.items()}
-    has_ocr = any(image.entry.ocr for image in images)
+    has_ocr = any(image.entry.ocr for image in found.images)
     origin = f"{listing.layout}, {how}"
-    card = store.Card(names, templates, counts, origin, listing.kind, sizes, has_ocr, untagged, unchecked)
-    notes += tag_notes.of_card(card)
+    card = store.Card(names, found.templates, counts, origin, listing.kind, sizes, has_ocr, untagged, unchecked)
     if out:
         out.mkdir(parents=True, exist_ok=True)
         for split, members in splits.items():
             store.write_split(out, split, (_row(image, listing.kind) for image in members))
-        if unlabelled:
-            store.write_split(out, store.UNLABELLED, map(_unlabelled_row, unlabelled))
+        if found.unlabelled:
+            store.write_split(out, store.UNLABELLED, map(_unlabelled_row, found.unlabelled))
         card.save(out)
-        groups.arranged(grouped.identities, rows).save(out)
-        if labels != names and classifies:
+        groups.arranged(found.grouped.identities, rows).save(out)
+        if labels != names and listing.kind not in store.TEXT_KINDS:
             store.write_own_ids(out, labels)
-    if how.startswith("its own"):
-        if listing.split_from:
-            how += f", from {listing.split_from}"
-    else:
-        how += ", as --resplit asks" if choices.resplit else ", since the files give no test images"
-    return Findings(card, notes, left_out, how, listing.read_from)
+    return card
 
 
 def _per_class(labels: list[tuple[int, ...]], classes: int) -> list[int]:
@@ -142,7 +185,7 @@ def _per_class(labels: list[tuple[int, ...]], classes: int) -> list[int]:
     return [counts[label] for label in range(classes)]
 
 
-def _row(image: _Image, kind: store.Kind) -> store.NewSample:
+def _row(image: Image, kind: store.Kind) -> store.NewSample:
     texts = [(*text, *image.entry.ocr) for text in image.entry.texts]
     target = image.shown if kind == "multi-label" else texts or None
     return store.NewSample(image.entry.blob, image.label, image.entry.source, target, list(image.unchecked) or None)
@@ -228,7 +271,7 @@ def _templates(listing: Listing, choices: Choices) -> list[str]:
 
 def _decodable(
     entries: list[Entry], labels: list[str], skip_broken: bool, left_out: dict[str, list[str]]
-) -> list[_Image]:
+) -> list[Image]:
     """The images that decode, by class and then in the listing's order."""
     number = {label.casefold(): place for place, label in enumerate(labels)}
     results = _inspected(entries)
@@ -240,7 +283,7 @@ def _decodable(
             # Splits and samples go by an image's rarest class, so that they keep images of every class.
             rarest = min(shown, key=frequency.__getitem__, default=len(labels))
             unchecked = {number[label.casefold()] for label in entry.unchecked if label.casefold() in number}
-            images.append(_Image(entry, rarest, result, shown, tuple(sorted(unchecked.difference(shown)))))
+            images.append(Image(entry, rarest, result, shown, tuple(sorted(unchecked.difference(shown)))))
         else:
             broken.append(f"{entry.source}: {result}")
     if broken and not (skip_broken and images):
@@ -272,7 +315,7 @@ def _inspect(blobs: list[Blob]) -> list[Glance | str]:
     return results
 
 
-def _splits(images: list[_Image], found: Identities, choices: Choices) -> tuple[dict[str, Array], str, bool]:
+def _splits(images: list[Image], found: Identities, choices: Choices) -> tuple[dict[str, Array], str, bool]:
     """The images' rows by split, how that split came about, and whether there were too few groups to test on."""
     sides, too_few = np.array([image.entry.split or "" for image in images], dtype="U5"), False
     if choices.no_classes:

@@ -23,7 +23,7 @@ def contents_of(data: Path, name: str, card: Card, digests: Digests) -> Contents
         list(card.counts),
         labels=cache(lambda split: [sample.label for sample in samples(split)]),
         pixels=lambda split: pixels()[split],
-        sources=lambda split: [sample.source for sample in samples(split)],
+        sources=cache(lambda split: [sample.source for sample in samples(split)]),
         marks=cache(lambda split: _marks(samples(split), card)),
     )
 

@@ -17,7 +17,7 @@ from keepsight.data.history import Contents, History, Moved, Task
 from keepsight.data.matching import KnownClass
 from keepsight.data.sampling import leaders
 from keepsight.metrics.arrays import Array
-from keepsight.params import Match
+from keepsight.params import Edit, Match
 
 NO_TAG = "(none)"  # in a correction: the photo shows none of the tags
 
@@ -28,6 +28,8 @@ class News:
 
     photos: Counter[int] = field(default_factory=Counter)  # by each label that it newly checks: how many show it
     disputed: dict[int, dict[KnownClass, int]] = field(default_factory=dict)  # by row: marks against the known ones
+    outdated: dict[int, dict[KnownClass, int]] = field(default_factory=dict)  # likewise, those from before a correction
+    completed: set[int] = field(default_factory=set)  # the rows of known photos on which it checks further tags
 
 
 class TagHistory(History):
@@ -61,11 +63,13 @@ class TagHistory(History):
         for known in task.brought:
             self._marks[known], self._came_as[known] = marks.unmentioned(self._size), marks.unmentioned(self._size)
         first_changed = position
+        is_dropped = ~is_fresh & ~np.isin(self._photos[rows], self._photos[known_rows])
         for label, tag in task.routes.items():
             new_marks = given[is_fresh, label]
             if tag:
                 column = self._column(task, tag, given)
                 self._marks[tag][rows] = self._came_as[tag][rows] = column
+                _note(self.news.outdated, tag, self._photos[rows[is_dropped]], column[is_dropped])
                 if len(filled := self._fill(tag, known_rows, column[repeats])):
                     new_marks, first_changed = np.concatenate([new_marks, filled]), 0
             if marks.is_checked(new_marks).any():
@@ -75,15 +79,25 @@ class TagHistory(History):
             self._only_adding.add(position)
         return first_changed
 
-    def arrivals(self) -> tuple[Counter[int], list[Moved]]:
-        moved = []
-        for row, disputed in sorted(self.news.disputed.items()):
-            (dataset, split), block = next(found for found in self._blocks.items() if row < found[1].stop)
-            contents, number = self.datasets[dataset], row - block.start
-            has = {known: int(self._marks[known][row]) for known in self.classes}
-            source, pixels = contents.sources(split)[number], contents.pixels(split)[number]
-            moved.append(Moved(pixels, dataset, source, _shown(has), _shown(has | disputed), _cell(has | disputed)))
-        return self.news.photos, moved
+    def split_off(self, edit: Edit) -> bool:
+        """A dataset can by itself give a new tag to known photos."""
+        return False
+
+    def arrivals(self, insists: bool = False) -> tuple[Counter[int], list[Moved]]:
+        disputed, outdated = self.news.disputed, self.news.outdated if insists else {}
+        rows = sorted({*disputed, *outdated})
+        return self.news.photos, [self._moved(row, outdated.get(row, {}) | disputed.get(row, {})) for row in rows]
+
+    def completions(self) -> list[Moved]:
+        """The known photos on which the last dataset checks further tags."""
+        return [self._moved(row, {}) for row in sorted(self.news.completed)]
+
+    def _moved(self, row: int, changed: Mapping[KnownClass, int]) -> Moved:
+        (dataset, split), block = next(found for found in self._blocks.items() if row < found[1].stop)
+        contents, number = self.datasets[dataset], row - block.start
+        has = {known: int(self._marks[known][row]) for known in self.classes}
+        source, pixels = contents.sources(split)[number], contents.pixels(split)[number]
+        return Moved(pixels, dataset, source, _shown(has), _shown({**has, **changed}), _cell({**has, **changed}))
 
     def parts(self, split_of: Callable[[str], str], start: int = 0) -> list[Part]:
         parts, first_tasks = [], [task.dataset for task in self.tasks]
@@ -145,8 +159,11 @@ class TagHistory(History):
         is_checked = marks.is_checked(given)
         is_news = is_checked & (given != came_as) & (given != has)
         is_taken = is_news & ~marks.is_checked(has)
-        for row, mark in zip(rows[is_news & ~is_taken].tolist(), given[is_news & ~is_taken].tolist(), strict=True):
-            self.news.disputed.setdefault(row, {})[tag] = mark
+        is_disputed = is_news & ~is_taken
+        is_outdated = ~is_news & (given != has) & (is_checked | marks.is_checked(has))
+        _note(self.news.disputed, tag, rows[is_disputed], given[is_disputed])
+        _note(self.news.outdated, tag, rows[is_outdated], given[is_outdated])
+        self.news.completed.update(rows[is_taken].tolist())
         self._marks[tag][rows[is_taken]] = given[is_taken]
         self._came_as[tag][rows[is_checked]] = given[is_checked]
         self._altered.update(rows[is_taken].tolist())
@@ -168,23 +185,32 @@ class TagHistory(History):
         return [(int(ids[row]), int(place), int(table[row, place])) for row, place in np.argwhere(table != stored)]
 
 
+def _note(by_row: dict[int, dict[KnownClass, int]], tag: KnownClass, rows: Array, given: Array) -> None:
+    for row, mark in zip(rows.tolist(), given.tolist(), strict=True):
+        by_row.setdefault(row, {})[tag] = mark
+
+
 def _listed(cell: str, classes: Sequence[KnownClass]) -> dict[KnownClass, int]:
-    """From a correction such as `person; dog; horse?`. A name may itself hold a comma or a semicolon."""
+    return {matching.required(word, classes): mark for word, mark in words_of(cell, classes).items()}
+
+
+def words_of(cell: str, classes: Sequence[KnownClass]) -> dict[str, int]:
+    """From a correction such as `person; dog; horse?`. A known name may itself hold a comma or a semicolon."""
     if cell.casefold() == NO_TAG:
         return {}
-    if known := matching.find(cell, classes):
-        return {known: PRESENT}
-    if cell.endswith("?") and (known := matching.find(cell[:-1], classes)):
-        return {known: UNSURE}
+    if matching.find(cell, classes):
+        return {cell: PRESENT}
+    if cell.endswith("?") and matching.find(cell[:-1], classes):
+        return {cell[:-1]: UNSURE}
     separator = "[;|]" if re.search("[;|]", cell) else ","
     if not re.search(separator, cell):
         if cell.casefold() == NO_TAG.strip("()"):
             return {}
-        return {matching.required(cell.removesuffix("?"), classes): PRESENT}
-    found: dict[KnownClass, int] = {}
+        return {cell.removesuffix("?"): UNSURE if cell.endswith("?") else PRESENT}
+    found: dict[str, int] = {}
     for word in re.split(separator, cell):
         if word := word.strip(" []'\""):  # pandas writes a list as ['cat', 'dog']
-            found |= _listed(word, classes)
+            found |= words_of(word, classes)
     return found
 
 

@@ -48,7 +48,7 @@ def settled(layout: Layout, params: Params, before: Mapping[str, Any], choice: C
             history.require_settled([label for label, count in fresh.items() if count])
             lines += _described(history, fresh)
             if params.fits_thresholds:
-                lines += _about_checked(history, Card.load(layout.data / task.dataset))
+                lines += about_checked(history, Card.load(layout.data / task.dataset))
             if moved:
                 lines.append(_about_moved(task.dataset, moved, choice.moved))
             if moved and choice.moved == "relabel":
@@ -81,9 +81,18 @@ def _matches(layout: Layout, params: Params, before: Mapping[str, Any], choice: 
     matches = {(match.dataset, match.id): match for match in earlier if match.dataset in params.appended}
     if not (choice.new_classes or choice.same_classes or choice.skipped_classes):
         return list(matches.values())
-    ids: dict[str, list[tuple[str, str]]] = {}  # by key, with the datasets that have it
+    own_ids = {}
     for dataset in [name for name in params.appended if name in choice.append] or params.appended:
-        for class_id in read_own_ids(layout.data / dataset) or Card.load(layout.data / dataset).classes:
+        own_ids[dataset] = read_own_ids(layout.data / dataset) or Card.load(layout.data / dataset).classes
+    return list((matches | chosen_matches(choice, own_ids)).values())
+
+
+def chosen_matches(choice: Choice, own_ids: Mapping[str, Sequence[str]]) -> dict[tuple[str, str], Match]:
+    """What the choice says of the classes of these datasets, by dataset and id."""
+    matches = {}
+    ids: dict[str, list[tuple[str, str]]] = {}  # by key, with the datasets that have it
+    for dataset, class_ids in own_ids.items():
+        for class_id in class_ids:
             ids.setdefault(spelling_key(class_id), []).append((dataset, class_id))
     words: list[tuple[str, dict[str, Any]]] = [(word, {}) for word in choice.new_classes]
     words += [(word, {"skip": True}) for word in choice.skipped_classes]
@@ -103,7 +112,7 @@ def _matches(layout: Layout, params: Params, before: Mapping[str, Any], choice: 
             found = found[:1] if choice.append else found[-1:]
         for dataset, class_id in found:
             matches[dataset, class_id] = Match(dataset=dataset, id=class_id, **meaning)
-    return list(matches.values())
+    return matches
 
 
 def _steps(layout: Layout, params: Params) -> Iterator[tuple[History, Edit | None]]:
@@ -111,7 +120,7 @@ def _steps(layout: Layout, params: Params) -> Iterator[tuple[History, Edit | Non
     digests = cache(lambda name: digests_of(layout.data / name, layout.identities))
     edits = iter(sorted(params.edits, key=lambda edit: params.learned.index(edit.after)))
     for history, _ in histories(params, cards, lambda name: contents_of(layout.data, name, cards[name], digests)):
-        yield history, next(edits) if history.tasks[-1].edit else None
+        yield history, None if history.tasks[-1].routes else next(edits)
 
 
 def _checked(history: History, edit: Edit) -> Edit:
@@ -137,7 +146,7 @@ def _described(history: History, fresh: Counter[int]) -> Iterator[str]:
             yield f"{words} in {task.dataset}: {'; '.join(found[:50])}{'; ...' if len(found) > 50 else ''}."
 
 
-def _about_checked(history: History, card: Card) -> Iterator[str]:
+def about_checked(history: History, card: Card) -> Iterator[str]:
     """What a tagger takes as absent in the last dataset."""
     task = history.tasks[-1]
     if card.kind == "single-label" and len(card.classes) > 1:

@@ -19,8 +19,11 @@ def undo(values: dict[str, Any]) -> str:
     """Take the last edit or appended dataset out of the params. The caller shortens `tasks`."""
     last = [values["downstream"], *values["appended"]][-1]
     if places := [place for place, edit in enumerate(values["edits"]) if edit["after"] == last]:
-        undone = Edit.model_validate(values["edits"][places[-1]]).described()
+        latest = Edit.model_validate(values["edits"][places[-1]])
         values["edits"] = [edit for place, edit in enumerate(values["edits"]) if place != places[-1]]
+        undone = latest.described()
+        if latest.with_append and values["appended"]:
+            undone, values["appended"] = f"append {last} and {undone}", values["appended"][:-1]
     elif values["appended"]:
         undone, values["appended"] = f"append {last}", values["appended"][:-1]
     else:
@@ -39,10 +42,11 @@ def edit_of(layout: Layout, choice: Choice, learned: list[str]) -> dict[str, Any
     limits.check_class_names(new for _, new in parts.get("rename", ()))
     if "correct" in parts:
         stored = [name for name in learned if name in stored_names(layout.data)]
-        table = Path(parts["correct"]).expanduser()
-        labels = corrections.read(
-            table, layout.data, stored, lambda name: digests_of(layout.data / name, layout.identities)
-        )
+        if not isinstance(labels := parts["correct"], dict):  # `keepsight teach` has found its photos already
+            table = Path(labels).expanduser()
+            labels = corrections.read(
+                table, layout.data, stored, lambda name: digests_of(layout.data / name, layout.identities)
+            )
         limits.check_class_names(label for label in labels.values() if label)
         parts["correct"] = [(photo.dataset, photo.source, label) for photo, label in labels.items()]
         parts["pixels"] = [photo.pixels.hex() for photo in labels]

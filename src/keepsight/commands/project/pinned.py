@@ -8,7 +8,7 @@ DVC is imported late, as a run without a project does not need it.
 import contextlib
 import io
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -60,20 +60,21 @@ def copy_starters(layout: Layout, names: list[str]) -> None:
         pin(layout, {name: Path(shutil.copytree(starter / name, drafts / name)) for name in names})
 
 
-def pin(layout: Layout, drafts: Mapping[str, Path] | None = None) -> None:
-    """Pin data/, with each draft moved in as the dataset of its name.
+def pin(layout: Layout, drafts: Mapping[str, Path] | None = None, without: Sequence[str] = ()) -> None:
+    """Pin data/, with each draft moved in as the dataset of its name, and the datasets `without` removed.
 
     `dvc add` needs the files in place, and then rewrites data.dvc in place. Here the long work of hashing and caching
     comes first, and data/ and data.dvc then change together.
     """
     drafts = {name: draft.absolute() for name, draft in (drafts or {}).items()}
-    change: dict[str, bytes | Path] = {f"{layout.data.name}/{name}": draft for name, draft in drafts.items()}
+    replaced = {**drafts, **dict.fromkeys(without)}
+    change: dict[str, bytes | Path | None] = {f"{layout.data.name}/{name}": new for name, new in replaced.items()}
     if not layout.has_dvc:
         commit(layout, change)
         return
     layout = Layout(layout.root.absolute())
     with locked(layout), _data_cache(layout) as cache, cache.writing():
-        files = {parts: path for parts, path in cache.files(layout.data).items() if parts[0] not in drafts}
+        files = {parts: path for parts, path in cache.files(layout.data).items() if parts[0] not in replaced}
         for name, draft in drafts.items():
             arriving = cache.files(draft, name)
             if hidden := sorted(own_files(draft) - {parts[1] for parts in arriving}):

@@ -96,5 +96,13 @@ def starter_limits(layout: Layout, values: Mapping[str, Any]) -> list[str]:
     return []
 
 
+def learns_only_starters(layout: Layout, params: Params) -> bool:
+    return not params.edits and set(params.learned) <= set(stored_names(release.starter_data(layout.root)))
+
+
+def starter_backbones(layout: Layout) -> set[str | None]:
+    return {preset.get("backbone") for name, preset in read_presets(layout).items() if name.startswith("starter")}
+
+
 def defaults() -> dict[str, Any]:
     return {key: field.get_default() for key, field in Params.model_fields.items() if not field.is_required()}

@@ -1,7 +1,6 @@
 """The folder of a run without a project. It is laid out as a project is, with neither Git nor DVC."""
 
 import hashlib
-import itertools
 import os
 import re
 import sys
@@ -20,8 +19,8 @@ from keepsight.artifacts.store import Card, stored_names
 from keepsight.commands import add
 from keepsight.commands.project import installing, params_file, pinned, presets, set_aside, template
 from keepsight.commands.project.choice import choice_of
+from keepsight.commands.project.dataset_names import names_for
 from keepsight.commands.project.locking import commit, drafting
-from keepsight.data.catalogue import Catalogue
 from keepsight.data.ingest import Choices
 from keepsight.data.readers import detection, loose
 from keepsight.data.readers.search import Options
@@ -167,14 +166,10 @@ def _stored(
     path = Path(dataset).expanduser().resolve()
     if not (_is_path(dataset) or path.exists()):
         return str(dataset)
-    stem = re.sub(r"\W+", "-", path.name.partition(".")[0])[:50].strip("-").lower() or "data"
-    if Catalogue(layout.pipeline).find(stem) or stem in stored_names(release.starter_data(layout.root)):
-        stem = f"my-{stem}"
     sources, stored = _noted(layout, "datasets"), stored_names(layout.data)
     upstream, choices = role == "upstream", Choices(no_classes=role in ("unlabelled", "strangers"))
     found = [_content(layout, path, as_tags, choices.no_classes), upstream]
-    for number in itertools.count(1):
-        name = stem if number == 1 else f"{stem}-{number}"
+    for name in names_for(layout, path):
         is_there = name in stored and sources.get(name) == found
         may_replace = name not in stored or (name in sources and name not in in_use)
         if (is_there or may_replace) and taken.setdefault(name, path) == path:

@@ -17,8 +17,11 @@ def histories(
     history = kind({name: contents(name) for name in params.learned}, params.matches)
     for number, (dataset, labels) in enumerate(planning.assign(planning.curriculum(params), cards), 1):
         updates = params.appending == "update" and dataset != params.downstream
-        yield history, history.add(dataset, labels, updates)
-        for edit in params.edits if number >= params.downstream_tasks else ():
-            if edit.after == dataset:
-                history.apply(edit)
-                yield history, 0
+        edits = [edit for edit in params.edits if edit.after == dataset and number >= params.downstream_tasks]
+        start = history.add(dataset, labels, updates)
+        if edits and edits[0].with_append and history.split_off(edits[0]):
+            start = 0
+        yield history, start
+        for edit in edits:
+            history.apply(edit)
+            yield history, 0

@@ -68,7 +68,9 @@ def check(
     earlier: set[str] = set()
     for number, (dataset, labels) in enumerate(assign(curriculum(params), cards), 1):
         is_update = updates and dataset != params.downstream
-        _check_training_images(dataset, cards[dataset], labels, trains_every_class and not is_update)
+        # Photos that show no tag teach a tagger too.
+        needed = [] if is_update and cards[dataset].untagged.get("train") else labels
+        _check_training_images(dataset, cards[dataset], needed, trains_every_class and not is_update)
         tasks.append([cards[dataset].classes[label] for label in labels])
         if is_update:
             continue
