@@ -1,10 +1,10 @@
-# For your own classes or tags, with `--downstream NAME`: all images at full size, in one task, and no gradient step.
+# For your own classes or tags, as `keepsight teach` takes it: all images at full size, in one task, and no gradient step.
 classifier:
   backbone: clip-vit-b32-dinov2-s
   image_size: 224
   preparation: whole
   downstream: fashion-mnist
-  upstream: [clipart-clothing, clipart-animals, clipart-objects]
+  upstream: []
   tasks: 1
   score_ahead: false
   tagging: own

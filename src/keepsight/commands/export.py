@@ -9,11 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from keepsight import __version__
 from keepsight.artifacts import bundle, novelty, pooled_rows
 from keepsight.artifacts.bundle import Bundle
 from keepsight.artifacts.checkpoint import STATE_FILE, Checkpoint
-from keepsight.artifacts.details import Details
 from keepsight.artifacts.export_digests import CARD_FILE
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.new_folder import appearing
@@ -26,8 +24,6 @@ from keepsight.inference import code
 from keepsight.pipeline import freshness, release
 from keepsight.pipeline.finished import Answer, Finished, consult
 from keepsight.pipeline.pending import Pending
-from keepsight.report import markup, text
-from keepsight.report.thresholds import thresholds_section
 
 ONNX_PROBES = 16  # scored images on which an ONNX graph is checked
 _PIPELINES = re.compile(
@@ -67,6 +63,8 @@ def export(
     int8: bool = False,
     replacing: bool = False,
     without_pending: bool = False,
+    all_photos: bool = False,
+    thumbnails: bool = True,
     demand: Mapping[str, Any] | None = None,
 ) -> None:
     """`place(original, copy)` puts each large file into the export. With `replacing`, the target may be an export.
@@ -78,6 +76,10 @@ def export(
     with locked_for_reading(layout), appearing(target, bundle.is_only_an_export if replacing else None) as draft:
         finished, run = last_run(layout), _reported_run(layout)
         _name_pending(Pending.of(layout, finished.note), without_pending)
+        if all_photos:
+            from keepsight.commands.all_photos import learned  # imports torch
+
+            finished = learned(finished, draft.with_name("all-photos"))
         model = _with_thresholds(finished.bundle, demand) if demand else finished.bundle
         for path in (model.checkpoint / STATE_FILE, *model.backbone.rglob("*.safetensors")):
             require_whole(path)
@@ -98,12 +100,22 @@ def export(
         trained = Checkpoint.load(model.checkpoint)
         for file in (own := code.own_files(trained, model.code)):
             write_bytes(draft / bundle.CODE / file, (model.code / file).read_bytes())
-        write_text(draft / CARD_FILE, model_card(layout, bool(own), record, model.about.thresholds))
+        usage = f"keepsight predict --model THIS_FOLDER{' --trust-code' if own else ''} IMAGE..."
+        _write_card(layout, replace(finished, bundle=model), usage, record, thumbnails, draft)
         bundle.seal(draft, model.about, model.texts)
         # Neither `dvc repro` nor an editor waits for our lock.
         _require_known_code(layout, trained)
         if _reported_run(layout) != run:
             raise KeepsightError("Another run finished while this one was being exported. Export it again.")
+
+
+def _write_card(
+    layout: Layout, run: Finished, usage: str, record: StoredRecord | None, thumbnails: bool, folder: Path
+) -> None:
+    from keepsight.commands.model_card import model_card  # imports matplotlib
+
+    summary = (layout.results / "summary.txt").read_text(encoding="utf-8")
+    write_text(folder / CARD_FILE, model_card(run, summary, usage, record, thumbnails))
 
 
 def _with_thresholds(model: Bundle, demand: Mapping[str, Any]) -> Bundle:
@@ -183,38 +195,3 @@ def _released_digests(root: Path) -> set[str]:
     pins += [path.read_bytes() for path in root.glob(release.PIN_FILE)]
     copies = {digest_of(content) for files in known for content in files.values()}
     return copies | {one for pin in pins for one in json.loads(pin)["modules"].values()}
-
-
-def model_card(layout: Layout, has_own_code: bool, record: StoredRecord | None, asked: list[float] | None) -> str:
-    """`asked` are a tagger's thresholds, if they are not those of its run."""
-    details, plain = Details.load(layout.results), markup.markdown
-    stamp, tags, thresholds = details.stamp, details.own.get("tags", []), []
-    if tags:
-        remark = "These were chosen for this export, and the figures above are for the run's own." if asked else ""
-        names, fitted = [tag["name"] for tag in tags], [tag["threshold"] for tag in tags]
-        thresholds = [thresholds_section(names, asked or fitted, remark)]
-    trust = " --trust-code" if has_own_code else ""
-    data = [
-        f"- {plain(name)}, {one.role}: {plain(one.origin)}; digest {one.scored_digest[:12]}"
-        for name, one in stamp.datasets.items()
-    ]
-    return "\n".join(
-        [
-            f"# {plain(text.title(stamp))}\n",
-            f"Exported by Keepsight {__version__}. It needs that version or a later one, and no network.\n",
-            markup.indented(f"keepsight predict --model THIS_FOLDER{trust} IMAGE..."),
-            "## Measured\n",
-            markup.indented((layout.results / "summary.txt").read_text(encoding="utf-8")),
-            "These figures hold for the data below. Other images, and other class names, were not measured.\n",
-            *thresholds,
-            "## Learned, task by task\n",
-            *(f"{number}. {plain(', '.join(names)) or 'No new class.'}" for number, names in enumerate(stamp.tasks, 1)),
-            "\n## Data and weights\n",
-            *data,
-            f"- Backbone: {plain(stamp.backbone)}; digest {stamp.weights[:12]}\n",
-            "The folder holds the backbone's weights, so their licence and that of the data apply to it.\n",
-            *([f"{record.described()}\n"] if record else []),
-            "## Settings\n",
-            markup.indented(stamp.config),
-        ]
-    )

@@ -67,8 +67,8 @@ def save(model: Living, settings: dict[str, Any], source: Path | None, out: Path
     bundle.seal(out, about, np.stack([known.text for known in record.classes]))
 
 
-def load(exported: Bundle, kind: type[Living]) -> tuple[Living, dict[str, Any]]:
-    """The model, and the `tuning`, `bindings` and `seed` that would make it again."""
+def load(exported: Bundle, kind: type[Living], stored: StoredRecord | None = None) -> tuple[Living, dict[str, Any]]:
+    """The model, and the `tuning`, `bindings` and `seed` that would make it again. A project gives its record."""
     about = exported.about
     if about.scenario != kind.scenario:
         raise KeepsightError(
@@ -82,7 +82,8 @@ def load(exported: Bundle, kind: type[Living]) -> tuple[Living, dict[str, Any]]:
         about.rendering,
         about.scenario,
     )
-    core, stored = Core.load(exported.checkpoint, frozen), StoredRecord.load(exported.backbone.parent / bundle.RECORD)
+    core = Core.load(exported.checkpoint, frozen)
+    stored = stored or StoredRecord.load(exported.backbone.parent / bundle.RECORD)
     labels, ids = stored.labels if stored else about.labels(), core.checkpoint.class_ids or about.names
     classes: list[KnownClass] = []
     for task, names in enumerate(about.tasks):

@@ -40,6 +40,8 @@ class Finished:
     bundle: Bundle
     note: RunNote
     is_replaced: bool  # whether a later run has begun to take its place in work/
+    details: Details
+    learns_all: bool = False  # True if the bundle's model has learned the scored photos too
 
     @classmethod
     def of(cls, layout: Layout) -> "Finished":
@@ -52,7 +54,7 @@ class Finished:
         """From the work/ and results/ of `layout`. The user's modules are in `code`."""
         if not (layout.results / "details.json").is_file():
             raise KeepsightError(_UNFINISHED)
-        stamp = Details.load(layout.results).stamp
+        stamp = (details := Details.load(layout.results)).stamp
         try:
             files = layout.run_files(len(stamp.tasks))
             trained, texts, own_ids = Checkpoint.load(files.model), files.texts(), files.own_ids
@@ -73,7 +75,8 @@ class Finished:
             stamp.value_range,
         )
         novelty = partial(_novelty, stamp, files)
-        return cls(stamp, files, Bundle(about, texts, layout.backbone, files.model, code, novelty), note, is_replaced)
+        bundle = Bundle(about, texts, layout.backbone, files.model, code, novelty)
+        return cls(stamp, files, bundle, note, is_replaced, details)
 
     def record(self) -> StoredRecord | None:
         """None for a model that cannot go on learning, and for a run of a release that stored no pixel digests."""
@@ -89,16 +92,19 @@ class Finished:
         else:
             trained, scored = files.training_images(), files.scored_images()
             places = [trained.labels, scored.labels]
+        taught = [trained, scored] if self.learns_all else [trained]
         arrays = {
             "pixels": identities.packed([*trained.pixels(), *scored.pixels()]),
             "places": np.concatenate(places),
-            "is_test": np.arange(len(trained) + len(scored)) >= len(trained),
+            "is_test": np.arange(len(trained) + len(scored)) >= sum(map(len, taught)),
         }
         if "edit" in files.checkpoints[-1].training["supports"]:
             views, view_rows = trained.views()
-            inner = trained.inner().astype(np.float16)
-            arrays |= {"outputs": trained.outputs(), "inner": inner, "views": views, "view_rows": view_rows}
-            arrays["groups"] = leaders(Overlap(files).of(trained).tolist())
+            arrays["outputs"] = np.concatenate([images.outputs() for images in taught])
+            arrays["inner"] = np.concatenate([images.inner().astype(np.float16) for images in taught])
+            without_views = np.full(sum(map(len, taught[1:])), -1)
+            arrays |= {"views": views, "view_rows": np.concatenate([view_rows, without_views])}
+            arrays["groups"] = leaders(np.concatenate(list(map(Overlap(files).of, taught))).tolist())
         loose = {"unlabelled": inbox.allowed(files.datasets, files.trained), "strangers": _strangers(files)}
         for kind, photos in loose.items():
             if photos:

@@ -28,7 +28,7 @@ def write(layout: Layout, compose: Callable[[RunFiles, Summary, Details], Report
         drawings["Zero-shot change against similarity"] = partial(
             figures.against_similarity, upstream=upstream, similarity=details.similarity_matrix
         )
-    overview = figures.side_by_side(title, list(drawings.values())[:2])
+    overview = figures.side_by_side(title, report.overview or list(drawings.values())[:2])
     losses = [checkpoint.training["losses"] for checkpoint in run.checkpoints]
     if any(losses):
         drawings["Training loss"] = partial(figures.training, losses=losses)

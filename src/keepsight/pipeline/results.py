@@ -27,6 +27,8 @@ def write(layout: Layout, run: RunFiles, own: Findings, settings: Mapping[str, A
     if warned := warnings(own.standing, run.checkpoints):
         summary = {"warnings": warned, **summary}
     notes = [*provenance.notes(run, stamp, left_out), *own.notes, *kept.notes]
+    if stamp.preparation == "whole" and not (kept.upstream or run.plan.transfer):  # one's own photos, and no others
+        notes = [note for note in notes if "SCR" not in note]
     write_json(results / "summary.json", summary | {"intervals": own.intervals | kept.intervals, "notes": notes})
     resampled = {"score": own.resampled, "scr": kept.resampled}
     Details(

@@ -23,8 +23,10 @@ class Table:
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]  # each starts with its name
-    shades: Sequence[Sequence[float]] = ()  # from 0 to 1, for the cells after the name
+    shades: Sequence[Sequence[float]] = ()  # for the cells after the name: up to 1 in blue, and down to -1 in red
     remark: str = ""
+    is_grid: bool = False  # True makes the cells small squares
+    wordy: Sequence[int] = ()  # the columns after the name that hold words
 
 
 class Sample(NamedTuple):
@@ -38,6 +40,7 @@ class Gallery:
     remark: str
     groups: dict[str, list[Sample]]  # by heading
     wordy: bool = False  # True sets each sample's text beside its image
+    of_mistakes: bool = False  # True if it shows scored images that the model got wrong
 
 
 @dataclass(frozen=True)
@@ -50,3 +53,6 @@ class Report:
     drawings: dict[str, Callable[[Axes], None]] = field(default_factory=dict)  # by a description, as are pictures
     pictures: dict[str, Figure] = field(default_factory=dict)
     shows_upstream: bool = True  # False leaves out the charts and the table of zero-shot skill, which cannot vary
+    # With any of these, the page begins with them, and folds away what only a researcher needs.
+    leading: Sequence[Table | Gallery] = ()
+    overview: Sequence[Callable[[Axes], None]] = ()  # for overview.png, in place of the page's first drawings

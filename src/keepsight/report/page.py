@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from keepsight.artifacts.images import decode
+from keepsight.report.content import Table
 
 THUMBNAIL = 192  # pixels
 
@@ -21,7 +22,8 @@ def render(template: str, **content: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(figure_url=_figure_url, thumbnail_url=_thumbnail_url)
+    environment.filters.update(figure_url=_figure_url, thumbnail_url=thumbnail_url)
+    environment.tests["table"] = lambda section: isinstance(section, Table)
     return environment.get_template(template).render(content)
 
 
@@ -37,9 +39,9 @@ def _figure_url(figure: Figure) -> str:
     return _data_url("png", png_of(figure, dpi=160))
 
 
-def _thumbnail_url(data: bytes) -> str:
+def thumbnail_url(data: bytes, side: int = THUMBNAIL) -> str:
     image, buffer = decode(data), io.BytesIO()
-    image.thumbnail((THUMBNAIL, THUMBNAIL))
+    image.thumbnail((side, side))
     image.save(buffer, "JPEG", quality=88)
     return _data_url("jpeg", buffer.getvalue())
 

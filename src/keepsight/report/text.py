@@ -1,9 +1,14 @@
 """The summary as a few lines for a terminal. The page shows the same rows."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from tabulate import tabulate
+
 from keepsight.artifacts.details import Stamp
+
+MOST_NAMED = 12  # datasets in a title
 
 
 class Row(NamedTuple):
@@ -24,8 +29,15 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}s" if count > 1 else f"{count} {noun}"
 
 
+def columns(header: Sequence[str], rows: Sequence[Sequence[object]], words: int = 1) -> str:
+    """An indented table. The first columns hold `words`, and the others figures."""
+    alignment = ["left"] * words + ["right"] * (len(header) - words)
+    return textwrap.indent(tabulate(rows, header, "plain", disable_numparse=True, colalign=alignment), "  ")
+
+
 def title(stamp: Stamp) -> str:
-    learned = " + ".join(name for name, dataset in stamp.datasets.items() if dataset.role == "downstream")
+    names = [name for name, dataset in stamp.datasets.items() if dataset.role == "downstream"]
+    learned = " + ".join(names if len(names) <= MOST_NAMED else [names[0], f"{len(names) - 2} others", names[-1]])
     tasks = counted(len(stamp.tasks), "task")
     return f"{stamp.method} on {learned}, {tasks} ({stamp.backbone}, {stamp.image_size} px, {stamp.precision})"
 
@@ -102,6 +114,15 @@ def verdict(summary: Mapping[str, Any], measure: str, key: str) -> str:
     else:
         change = "shows no clear change"
     return f"{words} Zero-shot skill {change} (SCR {number(summary['scr'], signed=True)})."
+
+
+def plain_verdict(summary: Mapping[str, Any], measure: str, key: str, photos: str) -> str:
+    """For a user's own classifier or tagger."""
+    low, high = map(number, summary["intervals"][key])
+    words = f"The {measure} is {number(summary[key])}% on {photos}, with a 95% interval of {low} to {high}."
+    if (frozen := summary[f"frozen_{key}"]) is None:
+        return words
+    return f"{words} From the names alone, the frozen model has {number(frozen)}%."
 
 
 def warning_lines(summary: Mapping[str, Any]) -> list[str]:

@@ -57,6 +57,14 @@ def tables(changes: Sequence[dict[str, Any]]) -> list[Table]:
     return found
 
 
+def moved(change: dict[str, Any]) -> list[str]:
+    """The accuracy before and after it, and the classes that it changed most."""
+    _, before, after = _before_and_after(change["total"])
+    classes = sorted((counts for counts in change["classes"] if _won(counts)), key=lambda counts: -abs(_won(counts)))
+    named = brief((f"{counts['name']} {_won(counts):+d}" for counts in classes), MOST_NAMED)
+    return [f"{before} → {after}" if before else "", named]
+
+
 def _counts(before: Predictions, after: Predictions, classes: int) -> dict[str, Array]:
     then, is_right = earlier_right(before, after), after.method == after.labels
     masks = {

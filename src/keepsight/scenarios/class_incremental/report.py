@@ -1,8 +1,9 @@
 """The `report` stage: accuracy, and the classes that lost the most of it."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -11,11 +12,10 @@ from keepsight.artifacts.details import Details, Summary
 from keepsight.artifacts.plan_files import Part, class_names
 from keepsight.artifacts.predictions import Predictions
 from keepsight.artifacts.run_files import RunFiles
-from keepsight.data.matching import shown
 from keepsight.metrics.arrays import Array
-from keepsight.report import figures, text
+from keepsight.report import class_figures, figures, text
 from keepsight.report.content import Curve, Gallery, Report, Sample, Table
-from keepsight.scenarios.class_incremental import changes, look_alikes, probes
+from keepsight.scenarios.class_incremental import changes, leading, look_alikes, probes
 from keepsight.scenarios.parts.showing import GROUPS, SAMPLES, matrix_table, scored_files
 
 
@@ -26,6 +26,8 @@ class _Loss(NamedTuple):
 
 
 def compose(run: RunFiles, summary: Summary, details: Details) -> Report:
+    if sections := leading.sections(run, details):
+        return _of_classifier(run, summary, details, sections)
     rows = [
         *text.headline_rows(summary, "Last accuracy", "last_accuracy", "after the last task"),
         text.score_row(summary, "Average accuracy", "avg_accuracy", "on the classes seen so far, mean over tasks"),
@@ -83,33 +85,45 @@ def compose(run: RunFiles, summary: Summary, details: Details) -> Report:
         rows,
         Curve("accuracy on seen classes (%)", details.own["accuracy"], details.own["frozen_accuracy"]),
         tables,
-        [*_review(run, **details.own["review"]), _suffering(run)],
+        [*leading.galleries(run, **details.own["review"]), _suffering(run)],
         pictures=_inside_the_model(run.evaluation_folders),
     )
 
 
-def _review(run: RunFiles, confusions: dict[str, Any], suspects: dict[str, Any]) -> list[Gallery]:
-    def sample(doubt: dict[str, Any]) -> Sample:
-        (blob,) = run.datasets.shards(doubt["dataset"]).blobs(doubt["split"], np.array([doubt["number"]]))
-        return Sample(blob.read(), [("", doubt["image"])])
-
-    def groups(found: dict[str, Any], words: str) -> dict[str, list[Sample]]:
-        by_heading = {}
-        for pair in found["pairs"]:
-            first = pair["first"][0]
-            label, other = shown(first["label"], first["label_id"]), shown(first["suggested"], first["suggested_id"])
-            by_heading[f"{label}, {words} {other}: {pair['count']}"] = list(map(sample, pair["first"]))
-        return by_heading
-
-    wrong = f"review/confusions.csv lists all {confusions['count']} scored image(s) that the model got wrong."
-    doubted = (
-        f"review/suspects.csv lists {suspects['count']} training image(s) that fit another class much better. "
-        "Delete the rows that are right as they are, and run `keepsight use --correct` on the file."
-    )
-    return [
-        Gallery("The most confused pairs", wrong, groups(confusions, "taken for")),
-        Gallery("Training labels that look wrong", doubted, groups(suspects, "but like")),
+def _of_classifier(run: RunFiles, summary: Summary, details: Details, sections: list[Table | Gallery]) -> Report:
+    """A figure of research appears only where it can vary."""
+    photos, has_tasks = text.counted(details.own["test_images"], "test photo"), len(run.plan.tasks) > 1
+    rows = [
+        *text.headline_rows(summary, "Accuracy", "last_accuracy", f"on {photos}"),
+        text.score_row(summary, "Mean recall", "last_mean_recall", "the accuracy, with every class counting the same"),
+        text.score_row(summary, "Calibration error", "calibration_error", "gap between confidence and accuracy"),
     ]
+    # A method that can be edited keeps every class's statistics or photos. The history has what a change cost it.
+    if has_tasks and "edit" not in run.checkpoints[-1].training["supports"]:
+        rows += text.forgetting_rows(summary)
+    tables, galleries = changes.tables(details.own.get("changes", [])), []
+    if "open_upstream" in details.own:
+        rows.append(text.score_row(summary, "Open, upstream", "open_upstream_accuracy", "among the learned names too"))
+        tables.append(look_alikes.table(run))
+    if shows_upstream := any(set(one.by_task) != {one.frozen} for one in details.upstream.values()):
+        rows += text.retention_rows(summary)
+        galleries.append(_suffering(run))
+    last = run.evaluations[-1].downstream
+    names, matrix = leading.confusion(run, last.labels, last.method)
+    return Report(
+        text.plain_verdict(summary, "accuracy", "last_accuracy", photos),
+        [row for row in rows if row.method != text.number(None)],
+        None,
+        tables,
+        galleries,
+        pictures=_inside_the_model(run.evaluation_folders),
+        shows_upstream=shows_upstream,
+        leading=sections,
+        overview=[
+            partial(class_figures.bars, classes=leading.by_class(run), one="class", several="classes"),
+            partial(class_figures.confusion, names=names, matrix=matrix),
+        ],
+    )
 
 
 def _inside_the_model(evaluations: Sequence[Path]) -> dict[str, Figure]:

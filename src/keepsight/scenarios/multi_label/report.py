@@ -9,10 +9,10 @@ import numpy as np
 from keepsight.artifacts.details import Details, Summary
 from keepsight.artifacts.run_files import RunFiles
 from keepsight.metrics.presence import THRESHOLD
-from keepsight.report import figures, text
+from keepsight.report import class_figures, figures, text
 from keepsight.report.content import Curve, Gallery, Report, Sample, Table
 from keepsight.report.text import Row
-from keepsight.scenarios.multi_label import tag_figure
+from keepsight.scenarios.parts import inventory
 from keepsight.scenarios.parts.showing import MOST_TASKS, matrix_table, scored_files
 
 DECISIONS = {
@@ -35,8 +35,10 @@ def compose(run: RunFiles, summary: Summary, details: Details) -> Report:
     if shows_upstream:
         rows += [row for row in text.retention_rows(summary) if row.method != text.number(None)]
 
-    tables = [_tag_table(own["tags"], run.backbone.has_text)]
-    drawings: dict[str, figures.Drawing] = {"Precision and recall": partial(tag_figure.draw, tags=own["tags"])}
+    leading = sections(run, details)
+    tables = [] if leading else [_tag_table(own["tags"], run.backbone.has_text)]
+    bars = partial(class_figures.bars, classes=own["tags"], one="tag", several="tags")
+    drawings: dict[str, figures.Drawing] = {"Precision and recall": bars}
     measure, key, curve = ("F1", "f1", None) if is_tagger else ("mAP", "map", None)
     if has_tasks:
         remark = "Each column is scored on the images that there were when its task was learned."
@@ -49,15 +51,49 @@ def compose(run: RunFiles, summary: Summary, details: Details) -> Report:
         drawings["F1 and false positives"] = partial(
             figures.lines_by_task, lines=lines, label=f"at p > {THRESHOLD} (%)"
         )
-    verdict = _verdict(summary if shows_upstream else summary | {"scr": None}, is_tagger)
-    return Report(
-        verdict, rows, curve, tables, _galleries(run, own["mistakes"]), drawings, shows_upstream=shows_upstream
+    photos = text.counted(own["test_images"], "test photo")
+    verdict = text.plain_verdict(summary, "F1", "last_f1", photos) if is_tagger else _protocol_verdict(summary)
+    galleries = [] if leading else _galleries(run, own["mistakes"])
+    return Report(verdict, rows, curve, tables, galleries, drawings, shows_upstream=shows_upstream, leading=leading)
+
+
+def sections(run: RunFiles, details: Details) -> list[Table | Gallery]:
+    """What the report and the model card of a tagger begin with. A paper's protocol has none."""
+    if not run.plan.tasks[0].takes_all:
+        return []
+    own = details.own
+    tables = [_tag_table(own["tags"], run.backbone.has_text), _confusion_table(own["tags"])]
+    return [*tables, *_galleries(run, own["mistakes"]), _history(run, own)]
+
+
+def _confusion_table(tags: Sequence[Mapping[str, Any]]) -> Table:
+    rows, shades = [], []
+    for tag in tags:
+        found, false, missed, absent = tag["confusion"]
+        rows.append([tag["name"], *map(str, (found, missed, false, absent))])
+        shown, lacking = max(found + missed, 1), max(false + absent, 1)
+        shades.append([found / shown, -((missed / shown) ** 0.5), -((false / lacking) ** 0.5), absent / lacking])
+    remark = "The test photos on which the tag is checked. The first two columns show it, and the last two do not."
+    return Table("Confusion matrix", ["tag", "found", "missed", "false", "left alone"], rows, shades, remark)
+
+
+def _history(run: RunFiles, own: Mapping[str, Any]) -> Table:
+    moves = {change["task"]: change for change in own["changes"]}
+    rows = []
+    for task, (words, scores) in enumerate(zip(inventory.changes(run), own["by_task"], strict=True), 1):
+        rows.append([f"{task}. {words}", text.number(scores["f1"]), "", ""])
+        if move := moves.get(task):
+            rows[-1][2:] = str(move["right_won"] + move["false_dropped"]), str(move["right_lost"] + move["false_added"])
+    if not moves:
+        return Table("History", ["change", "F1"], [rows[0][:2]])
+    remark = (
+        "The latest change comes first. F1 is on all the test photos that there were then. The other columns count "
+        "the answers for earlier tags on earlier photos."
     )
+    return Table("History", ["change", "F1", "now right", "now wrong"], rows[::-1], remark=remark)
 
 
-def _verdict(summary: Summary, is_tagger: bool) -> str:
-    if is_tagger:
-        return text.verdict(summary, "F1", "last_f1")
+def _protocol_verdict(summary: Summary) -> str:
     answers = f"The tags that it gives have an F1 of {text.number(summary['of1'])}"
     if summary["frozen_of1"] is not None:
         answers += f", and the frozen model's {text.number(summary['frozen_of1'])}"
@@ -160,7 +196,7 @@ def _galleries(run: RunFiles, mistakes: Mapping[str, Sequence[Mapping[str, Any]]
             heading = f"{tag['name']}: {kind} on {text.counted(tag['count'], 'photo')}"
             groups[heading] = [_sample(run, photo) for photo in tag["photos"]]
         remark += " The model's surest mistakes come first, and the label may be the one that is wrong."
-        galleries.append(Gallery(title, remark if groups else otherwise, groups))
+        galleries.append(Gallery(title, remark if groups else otherwise, groups, of_mistakes=True))
     return galleries
 
 

@@ -35,6 +35,7 @@ def by_tag(run: RunFiles, last: Answers, counted: Answers, names: Sequence[str])
                 "support": int(counted.truth[:, place].sum()),
                 "checked": int(counted.checked[:, place].sum()),
                 **presence.pooled(ours[:, [place]])._asdict(),
+                "confusion": ours[:, place].tolist(),
                 "average_precision": presence.mean_precision(precisions[[place]]),
                 "threshold": float(last.thresholds["method"][place]),
                 "unchecked": int(is_open[:, place].sum()),
