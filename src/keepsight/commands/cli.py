@@ -15,12 +15,15 @@ import typer
 from typer import Argument, Option
 
 from keepsight import __version__
-from keepsight.commands.options import data, results
+from keepsight.commands.options import daily, data, results
 from keepsight.commands.options.tags import MinPrecision, MinRecall, Threshold, demand_of
 from keepsight.data.spelling import spelling_key
 from keepsight.errors import KeepsightError, exit_on_error
 
 _IN_A_PROJECT = (
+    "teach",
+    "status",
+    "evaluate",
     "add",
     "use",
     "run",
@@ -58,7 +61,7 @@ def init(
     from keepsight.commands.init import create
 
     create(folder, vendor)
-    print(f"Made a project in {folder}. Run the starter there with `keepsight run`.")
+    print(f"Made a project in {folder}. There, run `keepsight teach PATH` on your photos, or `keepsight run`.")
 
 
 @app.command()
@@ -236,6 +239,8 @@ def export(
     int8: Annotated[bool, Option("--int8", help="As --onnx, with the image tower in 8 bits.")] = False,
     replace: Annotated[bool, Option("--replace", help="Take the place of an earlier export in DIR.")] = False,
     last_run: Annotated[bool, Option("--last-run", help="Export it also if it lacks pending changes.")] = False,
+    all_photos: Annotated[bool, Option("--all-photos", help="Let it learn the test photos too.")] = False,
+    thumbnails: Annotated[bool, Option(help="Show the test photos that it got wrong in the model card.")] = True,
     threshold: Threshold = None,
     min_precision: MinPrecision = None,
     min_recall: MinRecall = None,
@@ -245,7 +250,17 @@ def export(
     from keepsight.commands.project.tools import find_project
 
     demand = demand_of(threshold, min_precision, min_recall)
-    export(find_project(), folder, onnx=onnx, int8=int8, replacing=replace, without_pending=last_run, demand=demand)
+    content: dict[str, Any] = {"all_photos": all_photos, "thumbnails": thumbnails}
+    export(
+        find_project(),
+        folder,
+        **content,
+        onnx=onnx,
+        int8=int8,
+        replacing=replace,
+        without_pending=last_run,
+        demand=demand,
+    )
     print(f"Exported to {folder}. Its README.md is the model card. Use it with `keepsight predict --model`.")
 
 
@@ -294,7 +309,7 @@ def refresh() -> None:
     raise typer.Exit(int(has_conflicts))
 
 
-for command in (*data.COMMANDS, *results.COMMANDS):
+for command in (*daily.COMMANDS, *data.COMMANDS, *results.COMMANDS):
     app.command()(command)
 
 
