@@ -129,10 +129,9 @@ def follow_tutorial(blocks, home, backbone):
     project, printed = Project(home), {}
     for line in (line for kind, block in blocks if kind == "sh" for line in block.splitlines()):
         program, *words = (word.replace("~", str(home)) for word in shlex.split(line))
-        if "classifier" in words:
-            words += ["--backbone", f"local-dir:{backbone}", "--precision", "float32", "--upstream", ""]
         if program == "cd":
             project = Project(Path(*words))
-        else:
+            project.set(backbone=f"local-dir:{backbone}", image_size=None, precision="float32")
+        elif program != "curl" and words[0] not in ("review", "serve"):  # a server runs until it is stopped
             printed[line] = git(project.root, *words) if program == "git" else project.keepsight(*words)
     return project, printed

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn.linear_model import Ridge
 
+import keepsight
 import tiny
 from keepsight.commands.export import export
 from keepsight.errors import KeepsightError
@@ -150,12 +151,18 @@ def test_a_graph_that_cannot_be_made_or_is_wrong_is_refused_and_leaves_nothing(e
 def test_the_tutorial_as_written(clip_source, tmp_path):
     page = (REPOSITORY / "docs/living-classifier.md").read_text()
     blocks = re.findall(r"^```(\w+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
-    folders = {"birds": ("crow gull heron rook wren", 0), "week-2": ("barn_owl", 0), "week-3": ("crow wren", 8)}
+    folders = {"birds": ("crow gull heron rook wren", 0), "week-2": ("barn_owl crow", 8)}
+    folders["audit"] = ("barn_owl rook", 16)
     for folder, (names, first) in folders.items():
         files = {f"{name}/{n}.png": tiny.picture(name, first + n) for name in names.split() for n in range(8)}
         tiny.write(tmp_path / folder, {name: tiny.encoded(one.resize((45, 36))) for name, one in files.items()})
     tiny.write(tmp_path, {"fixes.csv": dict(blocks)["csv"], "serve.py": dict(blocks)["python"]})
-    _, printed = follow_tutorial(blocks, tmp_path, clip_source)
+    project, printed = follow_tutorial(blocks, tmp_path, clip_source)
+    assert project.result("summary.json")["scr"] is None
+    assert "On the 10 test photos that it had before, the accuracy went from" in printed["keepsight teach ~/week-2"]
+    assert re.search(r"crow +crow +16 +14 +2\n.*Nothing is pending", printed["keepsight status"], re.DOTALL)
+    assert "rook/3.png from rook to crow" in printed["keepsight teach ~/fixes.csv"]
+    assert "Fixed: 8\n" in printed["keepsight evaluate ~/audit --against ~/first-model --min-accuracy 80"]
     (owl,) = json.loads(printed["keepsight predict ~/week-2/barn_owl/0.png --top 3 --json"])
     assert (owl["label"], owl["id"], len(owl["top"])) == ("barn owl", "barn_owl", 3)
     assert (tmp_path / "bird-model/classes.txt").read_text() == "crow\nherring gull\nheron\nwren\nbarn owl\n"
@@ -171,4 +178,5 @@ def test_the_tutorial_as_written(clip_source, tmp_path):
 
     assert "No module named 'torch'" in python("-c", "import torch").stderr
     served = python("serve.py", "bird-model", owl["path"])
+    (owl,) = keepsight.load(tmp_path / "bird-model").predict(owl["path"], top=1)
     assert served.stdout == f"{owl['path']}\tbarn owl\t{owl['top'][0]['probability']:.2f}\n", served.stderr

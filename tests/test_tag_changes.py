@@ -50,9 +50,10 @@ def test_the_tutorial_as_written_and_all_three_ways_to_ask_agree(clip_source, tm
     tiny.write(tmp_path, {"fixes.csv": dict(blocks)["csv"]})
     project, printed = follow_tutorial(blocks, tmp_path, clip_source)
     assert (project.params.method, len(project.params.tasks), project.params.task_count) == ("keepsight", 1, 4)
-    assert "never mentions bicycle, person" in printed["keepsight use --append week-2"]
+    assert "never mentions bicycle, person" in printed["keepsight teach ~/week-2"]
     assert re.search(r"all tags +32 +48 ", printed["keepsight validate"])
-    assert "Lost tags" in printed["keepsight run"]
+    assert "that it had before, the F1 went from" in printed["keepsight teach ~/fixes.csv"]
+    assert "Lost tags" in printed["keepsight teach ~/fixes.csv"]
 
     exec(dict(blocks)["python"], found := {})
     names, folder = (tmp_path / "street-model/classes.txt").read_text().splitlines(), tmp_path / "street-model"
@@ -88,7 +89,7 @@ def test_the_summary_scores_every_test_photo_as_the_tagger_answers(shelf, clip_s
     np.testing.assert_allclose(tagger.predict_proba(asked), expected, atol=2e-3)
 
     page = (shelf.layout.results / "report.html").read_text()
-    assert re.search(r'class="verdict">keepsight .* in F1\.<', page)
+    assert re.search(r'class="verdict">The F1 is .* the frozen model has', page)
     assert all(words in page for words in ("Each tag", "Missed tags", "False tags", "False alarms"))
     assert not any(words in page for words in ("Forgetting", "BWT", "Average mAP", "<th>SCR", "on all tags so far"))
 
