@@ -81,6 +81,20 @@ def test_learned_photos_and_their_relatives_are_left_out_and_counted(tmp_path, c
     assert (found["images"], found["left_out"]["related"]) == (1, 4)
 
 
+@pytest.mark.slow
+def test_photos_that_were_learned_without_a_label_are_left_out_too(pristine, clip_source, tmp_path):
+    project = pristine.copy(tmp_path / "project")
+    project.set(backbone=f"local-dir:{clip_source}", image_size=None, precision="float32")
+    project.keepsight("teach", tiny.write(tmp_path / "first", FIRST))
+    project.keepsight("add", "inbox", tiny.write(tmp_path / "inbox", photos([50, 51], ant="ant")), "--no-classes")
+    project.keepsight("use", "--unlabelled", "inbox")
+    project.run()
+    project.keepsight("export", tmp_path / "model")
+    for options in ([], ["--model", tmp_path / "model"]):
+        found = json.loads(project.keepsight("evaluate", tiny.write(tmp_path / "later", LATER), "--json", *options))
+        assert (found["images"], found["left_out"]["learned"]) == (22, 2)
+
+
 def test_unknown_classes_are_mistakes_unless_the_user_settles_them(ask, tmp_path):
     folder = tiny.write(
         tmp_path / "batch", photos(range(50, 54), **{HOSTILE: "cat"}) | photos(range(54, 58), kitten="cat")

@@ -121,11 +121,14 @@ def test_a_reviews_decisions_are_taught_and_can_be_taught_again(shelf, tmp_path)
     )
     said = taught(shelf, path)
     assert "no longer there:\n  inbox/deleted.png" in said
-    assert "none of the classes" in said
+    assert "teaches `--reject`: 2 photos" in said
+    assert shelf.params.strangers == ["decisions-strangers"]
     assert shelf.counts() == {"ant": 11, "bee": 10, "cat": 8, "ants": 2}
     assert "No class and no label changes." in taught(shelf, path)
     with pytest.raises(KeepsightError, match="holds the decisions of a review"):
         taught(shelf, tmp_path)
+    assert shelf.use(undo=True).count("reject decisions-strangers") == 1
+    assert (shelf.params.task_count, shelf.params.strangers) == (1, [])
 
 
 @pytest.mark.parametrize(
@@ -235,6 +238,24 @@ def test_undoing_a_lesson_gives_back_the_earlier_answers(living, tmp_path):
     assert answers() != before
     assert "Undid the last change: append week and correct 1 label(s)." in project.keepsight("teach", "--undo")
     assert answers() == before
+
+
+@pytest.mark.slow
+def test_none_of_these_teaches_rejection_until_it_is_undone(living, tmp_path):
+    project = living[0].copy(tmp_path / "project")
+    files = {f"{n}.png": tiny.scene(["ant", "ant", "ant", "yak"], n) for n in range(8)}
+    path = decided(tmp_path, files, *(Decision(f"inbox/{name}", "none of these") for name in files))
+
+    def novelties():
+        return [row["novelty"] for row in json.loads(project.keepsight("predict", tmp_path / "inbox", "--json"))]
+
+    before = novelties()
+    project.keepsight("teach", path)
+    assert sum(novelties()) > sum(before)
+    project.keepsight("export", tmp_path / "all", "--all-photos")
+    assert all(row["label"] is None for row in keepsight.load(tmp_path / "all").predict(tmp_path / "inbox", reject=0.1))
+    project.keepsight("teach", "--undo")
+    assert novelties() == before
 
 
 @pytest.mark.slow

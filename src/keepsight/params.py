@@ -118,7 +118,9 @@ class Edit(BaseModel):
     # `keepsight use` adds these two: each corrected photo's pixel digest, and that all it names was there.
     pixels: list[Annotated[str, Field(pattern="^[0-9a-f]{32}$")]] = Field([], repr=False)
     checked: bool = Field(False, repr=False)
-    with_append: bool = Field(default=False, repr=False)  # `keepsight teach` made it and that append as one change
+    # `keepsight teach` notes what else it did in the same change: the append of `after`, and sets of strangers.
+    with_append: bool = Field(default=False, repr=False)
+    strangers: list[Name] = Field(default=[], repr=False)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -132,6 +134,7 @@ class Edit(BaseModel):
             *(f"merge {name} into {target}" for name, target in self.merge),
             *(f"rename {name} to {new}" for name, new in self.rename),
             *(f"remove {name}" for name in self.remove),
+            *(f"reject {name}" for name in self.strangers),
         ]
         return brief(phrases, 8) or "change nothing"
 

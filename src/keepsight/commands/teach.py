@@ -2,14 +2,15 @@
 
 import filecmp
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.storage import read_json
-from keepsight.artifacts.store import own_files, stored_names
+from keepsight.artifacts.store import NO_CLASS, own_files, stored_names
 from keepsight.commands.project import pinned, presets
 from keepsight.commands.project.choice import Choice
 from keepsight.commands.project.dataset_names import names_for
@@ -17,7 +18,8 @@ from keepsight.commands.project.locking import drafting, locked
 from keepsight.commands.teaching import movement, sorting
 from keepsight.commands.teaching.state import State
 from keepsight.data import account, corrections, ingest, lessons
-from keepsight.data.lessons import Lesson
+from keepsight.data.readers import loose
+from keepsight.data.readers.listing import Entry
 from keepsight.data.readers.search import Options
 from keepsight.errors import KeepsightError, brief
 from keepsight.params import Params, load
@@ -72,14 +74,17 @@ def _first(layout: Layout, params: Params, request: Request, scratch: Path, say:
             f"{request.path} has one class, {findings.card.classes[0]}, and a first model needs two. "
             "Name a folder that holds a folder of photos for each class."
         )
-    if request.dry_run:
-        say(account.described(name, findings, dry_run=True))
-        return
-    choice = _first_choice(layout, params, request.choice.values)
-    name, said = _store_and_use(layout, name, draft, lambda stored: replace(choice, downstream=stored))
-    say(account.described(name, findings, dry_run=False))
-    say(f"\n{said}")
-    _about_strangers(lesson, say)
+    said = _about_strangers(lesson.strangers)
+    if not request.dry_run:
+        strangers = _strangers(layout, request, lesson.strangers, scratch)
+        with _stored(layout, params, {name: draft, **strangers}) as names:
+            values = {
+                **request.choice.values,
+                **({"strangers": [names[one] for one in strangers]} if strangers else {}),
+            }
+            name = names[name]
+            said += ["", _use(layout, replace(_first_choice(layout, params, values), downstream=name))]
+    say("\n".join([account.described(name, findings, request.dry_run), *said]))
 
 
 def _first_choice(layout: Layout, params: Params, given: Mapping[str, Any]) -> Choice:
@@ -111,17 +116,24 @@ def _later(layout: Layout, params: Params, request: Request, scratch: Path, say:
         remarks = _remarks(photos)
         if changes.rows and not request.dry_run:
             ingest.write(replace(photos, unlabelled=[]), changes.rows, changes.how, draft)
-    sorting.drop(state, [*lesson.dropped, *lesson.strangers], changes)
-    say(account.printable([*changes.lines, *remarks, *([] if changes else ["No class and no label changes."])]))
-    _about_strangers(lesson, say)
+    sorting.take_out(state, lesson, changes)
+    lines = [*changes.lines, *_about_strangers(changes.strangers), *remarks]
+    say(account.printable([*lines, *([] if changes else ["No class and no label changes."])]))
     if request.dry_run or not changes:
         return
-    edit = {"correct": changes.corrections, "with_append": bool(changes.rows)} if changes.corrections else {}
-    if changes.rows:
-        choice = replace(changes.choice, values={"appending": "update"}, moved="keep", edit=edit)
-        _store_and_use(layout, name, draft, lambda stored: replace(choice, append=[stored]))
-    else:
-        _use(layout, Choice(edit=edit))
+    appended, strangers = {name: draft} if changes.rows else {}, _strangers(layout, request, changes.strangers, scratch)
+    with _stored(layout, params, appended | strangers) as names:
+        _use(layout, _later_choice(params, changes, names.get(name), [names[one] for one in strangers]))
+
+
+def _later_choice(params: Params, changes: sorting.Changes, appended: str | None, strangers: list[str]) -> Choice:
+    """The edit names all that came with it, so that an undo takes back the whole lesson."""
+    edit: dict[str, Any] = {"correct": changes.corrections, "strangers": strangers}
+    edit["with_append"] = bool(appended and (changes.corrections or strangers))
+    values: dict[str, Any] = {"strangers": [*params.strangers, *strangers]}
+    if not appended:
+        return Choice(values=values, edit=edit)
+    return replace(changes.choice, values=values | {"appending": "update"}, append=[appended], moved="keep", edit=edit)
 
 
 def _require_teachable(layout: Layout, params: Params, choice: Choice) -> None:
@@ -147,27 +159,44 @@ def _remarks(photos: ingest.Inspected) -> list[str]:
     return account.remarks(left_out, photos.notes)
 
 
-def _about_strangers(lesson: Lesson, say: Say) -> None:
-    if lesson.strangers:
-        say(f"Of none of the classes, and not learned: {text.counted(len(lesson.strangers), 'photo')}.")
+def _strangers(layout: Layout, request: Request, entries: Sequence[Entry], scratch: Path) -> dict[str, Path]:
+    """A draft of these photos by its name, as `add --no-classes` stores them. Nothing if there are none."""
+    if not entries:
+        return {}
+    listing = loose.listing({})
+    listing.entries = [replace(entry, split="train", label=NO_CLASS) for entry in entries]
+    ingest.ingest(listing, ingest.Choices(no_classes=True), draft := scratch / "strangers")
+    return {_free_name(layout, request.path, "-strangers"): draft}
 
 
-def _free_name(layout: Layout, path: Path) -> str:
+def _about_strangers(entries: Sequence[Entry]) -> list[str]:
+    photos = text.counted(len(entries), "photo")
+    return [f"Of none of the classes, which teaches `--reject`: {photos}."] if entries else []
+
+
+def _free_name(layout: Layout, path: Path, ending: str = "") -> str:
     taken = {folder.name.casefold() for folder in layout.data.glob("*")}
-    return next(name for name in names_for(layout, path.expanduser().resolve()) if name.casefold() not in taken)
+    names = (name + ending for name in names_for(layout, path.expanduser().resolve()))
+    return next(name for name in names if name.casefold() not in taken)
 
 
-def _store_and_use(layout: Layout, name: str, draft: Path, choice_for: Callable[[str], Choice]) -> tuple[str, str]:
-    """Returns the dataset's name, and what `use` said. An equal one that an undo has left behind serves again."""
-    in_use = load(layout.params).datasets
-    for other in stored_names(layout.data):
-        if other not in in_use and _are_equal(draft, layout.data / other):
-            return other, _use(layout, choice_for(other))
-    pinned.pin(layout, {name: draft})
+@contextmanager
+def _stored(layout: Layout, params: Params, drafts: Mapping[str, Path]) -> Iterator[dict[str, str]]:
+    """Store datasets, unless the choice of them is then refused. An equal one that an undo has left serves again.
+
+    Gives the name that each one has under data/.
+    """
+    unused = [name for name in stored_names(layout.data) if name not in (*params.datasets, *params.photo_sets)]
+    names = {}
+    for name, draft in drafts.items():
+        names[name] = next((other for other in unused if _are_equal(draft, layout.data / other)), name)
+    if new := {name: draft for name, draft in drafts.items() if names[name] == name}:
+        pinned.pin(layout, new)
     try:
-        return name, _use(layout, choice_for(name))
+        yield names
     except KeepsightError:
-        pinned.pin(layout, without=[name])
+        if new:
+            pinned.pin(layout, without=list(new))
         raise
 
 

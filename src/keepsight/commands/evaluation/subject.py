@@ -18,6 +18,7 @@ from keepsight.data.matching import KnownClass
 from keepsight.data.spelling import spelling_key
 from keepsight.errors import KeepsightError
 from keepsight.pipeline.finished import Finished
+from keepsight.scenarios.class_incremental import inbox
 
 _IMAGES_AT_ONCE = 1000
 
@@ -32,14 +33,17 @@ class Subject:
     model: Predictor
     is_tagger: bool
     classes: list[KnownClass]  # the label of each is its place in this list
-    learned: set[bytes]  # pixel digests
+    learned: set[bytes]  # pixel digests, also of photos that it learned without a label
     lists_all_learned: bool
 
     @classmethod
     def of_export(cls, folder: Path, trust_code: bool) -> "Subject":
         about = Bundle.of_export(folder := folder.expanduser()).about
         classes, record = _classes(about, str(folder)), StoredRecord.load(folder / bundle.RECORD)
-        learned = set(unpacked(record.arrays["pixels"][~record.arrays["is_test"]])) if record else set()
+        learned = set()
+        if record:
+            learned.update(unpacked(record.arrays["pixels"][~record.arrays["is_test"]]))
+            learned.update(unpacked(record.arrays["unlabelled.pixels"]) if "unlabelled.pixels" in record.arrays else ())
         model, is_tagger = keepsight.load(folder, trust_code), about.scenario == "multi_label"
         return cls(str(folder), model, is_tagger, classes, learned, bool(record and record.is_complete))
 
@@ -59,6 +63,8 @@ class Subject:
                     known.ids.add(key)
         trained = Tagged.of(files.datasets, "training", files.trained).checked().images if is_tagger else None
         learned = set((trained or files.training_images()).pixels())
+        if unlabelled := inbox.allowed(files.datasets, files.trained):
+            learned.update(unlabelled.pixels())
         from keepsight.inference.model import Model  # imports torch
 
         return cls(title, Model(run.bundle, trust_code=True), is_tagger, classes, learned, True)

@@ -21,6 +21,7 @@ def undo(values: dict[str, Any]) -> str:
     if places := [place for place, edit in enumerate(values["edits"]) if edit["after"] == last]:
         latest = Edit.model_validate(values["edits"][places[-1]])
         values["edits"] = [edit for place, edit in enumerate(values["edits"]) if place != places[-1]]
+        values["strangers"] = [name for name in values["strangers"] if name not in latest.strangers]
         undone = latest.described()
         if latest.with_append and values["appended"]:
             undone, values["appended"] = f"append {last} and {undone}", values["appended"][:-1]

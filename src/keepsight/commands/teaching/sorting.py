@@ -35,10 +35,11 @@ class Changes:
     rows: dict[str, Array] = field(default_factory=dict)  # of the photos to store, by split
     how: str = ""  # the split, in words
     corrections: dict[Photo, str | None] = field(default_factory=dict)
+    strangers: list[Entry] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)  # for the user
 
     def __bool__(self) -> bool:
-        return bool(self.rows or self.corrections)
+        return bool(self.rows or self.corrections or self.strangers)
 
 
 def of_labelled(
@@ -85,19 +86,21 @@ def of_labelled(
     return changes
 
 
-def drop(state: State, entries: Sequence[Entry], changes: Changes) -> None:
-    """Add the corrections that take out those of these photos that the project has."""
-    gone: dict[str, bool] = {}
+def take_out(state: State, lesson: Lesson, changes: Changes) -> None:
+    """Add the lesson's new strangers, and the corrections that drop those of its photos that have no class now."""
+    is_gone: dict[str, bool] = {}
     for edit in state.params.edits:
-        gone |= {digest: label is None for digest, (_, _, label) in zip(edit.pixels, edit.correct, strict=False)}
+        is_gone |= {digest: label is None for digest, (_, _, label) in zip(edit.pixels, edit.correct, strict=False)}
     found = []
-    for entry in entries:
+    for place, entry in enumerate([*lesson.strangers, *lesson.dropped]):
         try:
-            photo = state.stored().with_pixels(pixel_digest(original(entry.blob.read())))
+            pixels = pixel_digest(original(entry.blob.read()))
         except BadImageError as error:
             raise KeepsightError(f"{entry.source} cannot be read: {error}.") from error
-        if photo and not gone.get(photo.pixels.hex()):
+        if (photo := state.stored().with_pixels(pixels)) and not is_gone.get(pixels.hex()):
             found.append(photo)
+        if place < len(lesson.strangers) and pixels not in state.strangers:
+            changes.strangers.append(entry)
     if found:
         changes.corrections |= dict.fromkeys(found)
         changes.lines.append(f"Taken out: {brief((photo.source for photo in found), MOST_NAMED // 2)}.")

@@ -11,7 +11,7 @@ from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.store import Card
 from keepsight.data.corrections import Stored
 from keepsight.data.history import Contents, History
-from keepsight.data.identity import identities_of
+from keepsight.data.identity import digests_of, identities_of
 from keepsight.data.ingest import Inspected
 from keepsight.data.stored_contents import contents_of
 from keepsight.params import Match, Params, chain
@@ -20,7 +20,7 @@ from keepsight.scenarios.class_incremental.steps import histories
 
 class State:
     def __init__(self, layout: Layout, params: Params) -> None:
-        self.params = params
+        self.params, self._layout = params, layout
         self._cards = {name: Card.load(layout.data / name) for name in params.learned}
         self._identities = {name: identities_of(layout.data / name, layout.identities) for name in params.learned}
         digests = cache(lambda name: self._identities[name].digests())
@@ -44,6 +44,12 @@ class State:
                 for pixels in digests:
                     found.setdefault(pixels, split)
         return found
+
+    @cached_property
+    def strangers(self) -> set[bytes]:
+        """Their pixel digests."""
+        data, notes = self._layout.data, self._layout.identities
+        return {pixels for name in self.params.strangers for pixels in digests_of(data / name, notes)["train"]}
 
     def history_with(self, name: str, photos: Inspected, matches: Sequence[Match]) -> History:
         """As it would be if these photos were appended under that name."""
