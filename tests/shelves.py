@@ -62,7 +62,7 @@ class Shelf:
         workspace = Workspace(self.layout.root, self.params)
         for folder in (self.layout.plan, self.layout.own_folders(self.params.downstream).shards):
             shutil.rmtree(folder, ignore_errors=True)
-        return workspace.call("shard", "zero_shot", "features").plan()
+        return workspace.call("shard", "zero_shot", "features", "photos").plan()
 
     def labels(self):
         """The id of each photo's class by its pixel digest, for the learned photos and for the scored ones."""

@@ -20,7 +20,6 @@ from keepsight.artifacts.selected import Selected
 from keepsight.artifacts.tagged import Tagged
 from keepsight.data.sampling import leaders
 from keepsight.errors import KeepsightError
-from keepsight.inference import rejection
 from keepsight.metrics.arrays import Array
 from keepsight.pipeline import freshness, recalling
 from keepsight.pipeline.fingerprints import Fingerprints
@@ -156,6 +155,8 @@ def _novelty(stamp: Stamp, files: RunFiles) -> Novelty | None:
     trained = files.training_images()
     if not trained.has_inner():
         return None
+    from keepsight.inference import rejection  # imports torch, which `keepsight status` does without
+
     # A renamed class goes by its first name here.
     texts = [files.datasets.features(part.dataset, "training").texts[part.labels] for part in files.trained]
     strangers = _strangers(files)
