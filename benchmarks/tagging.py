@@ -25,6 +25,7 @@ from keepsight.metrics import presence, tag_intervals
 from keepsight.metrics.arrays import Array
 
 FEW, DRAWS = 60, 3
+BACKBONE = "clip-vit-b16"
 FOUR_TAGS = {"voc": ["bicycle", "dog", "horse", "person"], "coco": ["car", "chair", "dining table", "person"]}
 
 
@@ -114,8 +115,8 @@ def scores(datasets: dict[str, Dataset]) -> dict[str, Any]:
             rows: dict[str, list[dict[str, float]]] = {}
             for seed in range(DRAWS if count else 1):  # all photos are the same in every draw
                 train, test = dataset.draw(count, seed)
-                tagger = Tagger().fit(train.files, train.y)
-                frozen = Tagger(method="zero-shot").fit(train.files, train.y)
+                tagger = Tagger(BACKBONE).fit(train.files, train.y)
+                frozen = Tagger(BACKBONE, method="zero-shot").fit(train.files, train.y)
                 answers = {
                     "tagger": test.given(tagger),
                     "tagger, precision 0.9": test.given(tagger, min_precision=0.9),
@@ -147,7 +148,7 @@ def appends(datasets: dict[str, Dataset]) -> dict[str, Any]:
             batch = later[
                 np.unique(np.concatenate([np.flatnonzero(own == marks.PRESENT)[:12] for own in later.marks.T]))
             ]
-            tagger = Tagger().fit(first.files, first.y)
+            tagger = Tagger(BACKBONE).fit(first.files, first.y)
             before = test.with_tags(four).given(tagger)
             tagger.partial_fit(batch.files, batch.y)
             counts = presence.confusion(test.with_tags(new).given(tagger), *_masks(test.with_tags(new).marks))
@@ -165,7 +166,7 @@ def intervals(datasets: dict[str, Dataset]) -> dict[str, Any]:
         for seed in range(10):
             own, new = dataset.draw(FEW, seed)
             tested, train = own[np.arange(12)], own[np.arange(12, FEW)]
-            tagger = Tagger().fit(train.files, train.y)
+            tagger = Tagger(BACKBONE).fit(train.files, train.y)
             (truth, checked), groups = _masks(tested.marks), np.arange(12)
             of_f1 = tag_intervals.of_f1(tested.given(tagger) & checked, truth, groups)
             of_map = tag_intervals.of_map(_precisions(tagger, tested), truth, groups)
@@ -183,7 +184,7 @@ def speed(datasets: dict[str, Dataset]) -> dict[str, Any]:
     for name, dataset in datasets.items():
         for count in (FEW, None):
             train, _ = dataset.draw(count, 0)
-            model = Tagger().fit(train.files, train.y)._model
+            model = Tagger(BACKBONE).fit(train.files, train.y)._model
             seconds = []
             for _ in range(3):
                 started = time.process_time()

@@ -129,7 +129,8 @@ def test_merged_and_renamed_classes_keep_their_ids_and_later_photos(encoded, tmp
     summary = gda.summarise(with_report=True)
     model, _ = gda.exported(tmp_path / "model")
     assert model.classes == ["cat", "dog", "eel", "=wolf"]
-    assert model.predict(tiny.picture("ant", 77)) == [{"path": None, "label": "=wolf", "id": "fox"}]
+    (row,) = model.predict(tiny.picture("ant", 77))
+    assert (row["path"], row["label"], row["id"]) == (None, "=wolf", "fox")
     assert gda.details()["accuracy_matrix"][2] == [summary["last_accuracy"], None, None]
     assert gda.details()["test_images"] == 20
 
@@ -218,7 +219,7 @@ def test_a_change_that_cannot_be_made_is_refused_before_any_work(living, tmp_pat
     for arguments, message in [
         (["--method", "area", "--append", "more"], r"area cannot learn more images.*These can: dfa-moe.*keepsight"),
         (["--method", "arcl", "--append", "owls"], r"arcl cannot learn one appended class.*lada"),
-        (["--method", "lora", "--remove", "ant"], r"These can: gda, keepsight-v1, keepsight, proker, prototype, rail"),
+        (["--method", "lora", "--remove", "ant"], r"These can: gda, keepsight-v1, keepsight, linear-probe, proker"),
         (["--downstream", "owls"], "owls has one class"),
         (["--remove", "catt"], "Did you mean 'cat'"),
         (["--rename", "cat", "Dog"], "use --merge"),

@@ -166,8 +166,8 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Model]):  # type: ignor
         with working(self._own_code):
             rendering = model.frozen.rendering.ranged(files.extents(images))
             read = arguments.read_images(images, rendering, to_train_on=reads_pixels(model.settings))
-            model = replace(model, frozen=replace(model.frozen, rendering=rendering))
-            outcome = self._learn(model, read, labels, **more)
+            ranged = replace(model, frozen=replace(model.frozen, rendering=rendering))
+            outcome = self._learn(ranged, read, labels, **more)
         return self._keep(*outcome)
 
     def _learn(self, model: Model, images: Sequence[ReadImage], labels: Sequence[Any], **more: Any) -> Outcome[Model]:
@@ -194,7 +194,8 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Model]):  # type: ignor
         """The model's scores, with a warning if it has learned some of these photos."""
         model = self._fitted()
         images = arguments.read_images(given, model.frozen.rendering)
-        learned = {photo.pixels for photo in (*model.record.trained, *model.record.unlabelled)}
+        learned = {photo.pixels for photo in model.record.trained}
+        learned |= {photo.pixels for photo in model.record.unlabelled}
         if count := sum(image.pixels in learned for image in images):
             text = f"The model has learned {count} of these {len(images)} photos, so this score flatters it."
             warnings.warn(text, stacklevel=3)

@@ -16,6 +16,7 @@ from keepsight.inference import rejection
 from keepsight.inference.arguments import ReadImage, sorted_labels
 from keepsight.inference.living_model import LivingModel
 from keepsight.learning.core import Core
+from keepsight.learning.description import takes_no_inbox
 from keepsight.learning.method import Method
 from keepsight.learning.record import ClassRecord, Photo, Record, stacked_features
 from keepsight.metrics.arrays import Array
@@ -64,8 +65,8 @@ class LivingClassifier(LivingModel[Label]):
 
     def with_photos(self, unlabelled: Sequence[ReadImage], strangers: Sequence[ReadImage]) -> Self:
         """With more photos that have no class. The method sees them in its next task."""
-        if unlabelled:
-            self._require_able("add", [], has_inbox=True)
+        if unlabelled and not self.settings.takes_unlabelled:
+            raise takes_no_inbox(self.core.checkpoint.method)
         if strangers and not self._has_features:
             raise KeepsightError("This model has not kept its photos' features, so give the strangers to `fit`.")
 

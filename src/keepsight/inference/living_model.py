@@ -130,9 +130,9 @@ class LivingModel(ABC, Generic[Target]):
     def _with(self, core: Core, record: Record[Target]) -> Self:
         return replace(self, core=core, record=record)
 
-    def _require_able(self, change: Change, new_names: Sequence[str], has_inbox: bool = False) -> None:
+    def _require_able(self, change: Change, new_names: Sequence[str]) -> None:
         names = [*(known.name for known in self.record.classes), *new_names]
-        facts = Facts(names, self.frozen.untouched.info.has_text, [change], has_inbox=has_inbox)
+        facts = Facts(names, self.frozen.untouched.info.has_text, [change])
         require_able(self.settings, self.core.checkpoint.method, self.gin, self.scenario, facts)
         if len(set(self.record.labels)) < len(self.record.labels):
             raise KeepsightError("This model keeps classes of one name apart, and so learns more only in its project.")

@@ -44,7 +44,8 @@ def fitted(labels: Array, groups: Sequence[Hashable], texts: Array, features: Fe
     kept = ranks(numbers, seed=0) < np.where(is_stranger, MOST_STRANGERS, share)
     numbers, folds = numbers[kept], places[kept] % FOLDS
     filled = np.bincount(np.unique(np.column_stack([numbers, folds]), axis=0)[:, 0])  # each class's folds
-    rows = depths(*map(torch.from_numpy, features(kept)), second_width)
+    outputs, inner = features(kept)
+    rows = depths(torch.from_numpy(outputs), torch.from_numpy(inner), second_width)
     return Familiar(
         rows=torch.cat(rows, dim=1).half().numpy(),
         labels=labels[kept],

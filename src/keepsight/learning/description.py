@@ -56,13 +56,17 @@ def require_able(method: Learner[Any], name: str, root: Path, scenario: str, fac
         others = able(root, scenario, facts.changes, facts.has_text)
         raise KeepsightError(f"{name} cannot {_WORDS[lacking[0]]}. These can: {brief(others)}.")
     if facts.has_inbox and not method.takes_unlabelled:
-        raise KeepsightError(f"{name} cannot learn from unlabelled photos. Leave them out, or choose `keepsight`.")
+        raise takes_no_inbox(name)
     if asked := _open_totals(method):
         raise KeepsightError(f"{name} must know the run's totals, and there is no plan to read. Bind {brief(asked)}.")
     try:
         method.check(facts.classes)
     except ValueError as error:
         raise KeepsightError(f"{type(method).__name__}: {error}.") from error
+
+
+def takes_no_inbox(name: str) -> KeepsightError:
+    return KeepsightError(f"{name} cannot learn from unlabelled photos. Leave them out, or choose `keepsight`.")
 
 
 def can(method: Learner[Any], change: Change) -> bool:

@@ -151,7 +151,7 @@ class ClassRecord(Record[Label]):
 
     def without_known(self, photos: Sequence[Photo[None]], others: Sequence[Photo[None]] = ()) -> list[Photo[None]]:
         """Those that have no class by now, and are not among the `others`."""
-        known = {photo.pixels for photo in (*self.photos, *others)} if photos else set()
+        known = {photo.pixels for photo in self.photos} | {photo.pixels for photo in others}
         return [photo for photo in photos if photo.pixels not in known]
 
     def _moved(self, label: Label, heir: Label | None) -> list[Photo[Label]]:

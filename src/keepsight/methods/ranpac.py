@@ -79,7 +79,8 @@ class Ranpac(FrozenHeadMethod):
         """v [N, output_width], which is as long as the `first` tower's output, and so not normalised."""
         if not self.backbone.info.second_width:
             return first
-        return first.cpu().norm(dim=1, keepdim=True) * self.unit_outputs(images, first)
+        lengths: Tensor = first.cpu().norm(dim=1, keepdim=True)
+        return lengths * self.unit_outputs(images, first)
 
     def learn(self, task: Task, trainer: Trainer) -> None:
         if self.adapter_epochs and not task.first:
