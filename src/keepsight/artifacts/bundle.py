@@ -1,6 +1,6 @@
 """All that a trained model needs, whether it lies in a project or in an export."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,8 @@ from keepsight.pictures.rendering import Kind, Rendering
 # Version 2 has no `preparation`, `value_range` or `thresholds`. Version 1 also has no `own_ids`, novelty/ or digests.
 EXPORT = Format("keepsight-export", 3)
 INFO_FILE = "keepsight.json"
+GRAPH_FILE, PREPARATION_FILE = "model.onnx", "preparation.zip"
+WEIGHTS = "weights"  # the folder of a graph's large tensors, in an export that holds only ONNX
 # An export's folders.
 BACKBONE, CHECKPOINT, CODE, NOVELTY, RECORD = (
     "backbone",
@@ -66,14 +68,15 @@ class Bundle:
 
     @classmethod
     def of_export(cls, folder: Path) -> "Bundle":
-        if not (folder / INFO_FILE).is_file():
-            raise KeepsightError(f"{folder} has no {INFO_FILE}. Name a folder that `keepsight export` wrote.")
-        info, digests = export_digests.unsealed(EXPORT.read(folder / INFO_FILE), folder / INFO_FILE)
+        about, digests = read_info(folder)
+        if digests and is_only_a_graph(digests):
+            raise KeepsightError(
+                f"{folder} holds only an ONNX graph, which `keepsight serve` runs. For anything else, export the model "
+                "without --onnx-only."
+            )
         export_digests.require_present(folder, *digests or _IN_EVERY_EXPORT)
         try:
-            about, texts = About(**info), class_texts.load(folder)
-        except TypeError as error:
-            raise export_digests.damaged(folder / INFO_FILE) from error
+            texts = class_texts.load(folder)
         except KeyError as error:
             raise export_digests.damaged(folder / class_texts.FILE) from error
         stored_novelty = partial(novelty.load, folder / NOVELTY)
@@ -87,9 +90,30 @@ class Bundle:
             export_digests.require_matching(self.backbone.parent, self.digests)
 
 
-def seal(folder: Path, about: About, texts: Array) -> None:
+def read_info(folder: Path) -> tuple[About, dict[str, str] | None]:
+    """What an export says of its model, and the digests of its files."""
+    if not (folder / INFO_FILE).is_file():
+        raise KeepsightError(f"{folder} has no {INFO_FILE}. Name a folder that `keepsight export` wrote.")
+    info, digests = export_digests.unsealed(EXPORT.read(folder / INFO_FILE), folder / INFO_FILE)
+    try:
+        return About(**info), digests
+    except TypeError as error:
+        raise export_digests.damaged(folder / INFO_FILE) from error
+
+
+def has_prepared_graph(files: Collection[str]) -> bool:
+    """A graph of release 0.4.0 does not say how its images are prepared."""
+    return GRAPH_FILE in files and PREPARATION_FILE in files
+
+
+def is_only_a_graph(files: Collection[str]) -> bool:
+    return GRAPH_FILE in files and f"{CHECKPOINT}/{checkpoint.INFO_FILE}" not in files
+
+
+def seal(folder: Path, about: About, texts: Array | None) -> None:
     """The last step of writing an export, because its info holds the digests of whatever else is in the folder."""
-    class_texts.save(folder, texts)
+    if texts is not None:
+        class_texts.save(folder, texts)
     EXPORT.write(folder / INFO_FILE, export_digests.sealed(asdict(about), folder))
 
 

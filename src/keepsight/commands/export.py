@@ -26,6 +26,7 @@ from keepsight.pipeline.finished import Answer, Finished, consult
 from keepsight.pipeline.pending import Pending
 
 ONNX_PROBES = 16  # scored images on which an ONNX graph is checked
+_SERVING = "keepsight serve THIS_FOLDER"
 _PIPELINES = re.compile(
     r"data/|results/(plots|review)/|work/(appended|backbone|code|features|origins|plan|shards|views|zero_shot)/"
     r"|work/(checkpoints|evaluations)/(task-\d+/|changes/|$)"
@@ -66,13 +67,18 @@ def export(
     all_photos: bool = False,
     thumbnails: bool = True,
     demand: Mapping[str, Any] | None = None,
+    onnx_only: bool = False,
+    update_of: Path | None = None,
 ) -> None:
     """`place(original, copy)` puts each large file into the export. With `replacing`, the target may be an export.
 
     A run that lacks a change to the classes or photos is refused, unless it is asked for `without_pending`.
     A `demand` has the keywords with which `predict` asks a tagger for other thresholds.
+    With `update_of`, the export holds only ONNX, and lacks the weights that this earlier one has.
     """
     _require_apart(layout, target)
+    shipped = _shipped_weights(update_of, target) if update_of else set()
+    onnx_only = onnx_only or update_of is not None
     with locked_for_reading(layout), appearing(target, bundle.is_only_an_export if replacing else None) as draft:
         finished, run = last_run(layout), _reported_run(layout)
         _name_pending(Pending.of(layout, finished.note), without_pending)
@@ -84,29 +90,46 @@ def export(
         for path in (model.checkpoint / STATE_FILE, *model.backbone.rglob("*.safetensors")):
             require_whole(path)
         draft.mkdir()
-        if onnx or int8:
-            _write_onnx(replace(finished, bundle=model), draft, int8)
-        for name, folder in {bundle.BACKBONE: model.backbone, bundle.CHECKPOINT: model.checkpoint}.items():
-            for file in filter(Path.is_file, folder.rglob("[!.]*")):
-                copied = draft / name / file.relative_to(folder)
-                copied.parent.mkdir(parents=True, exist_ok=True)
-                if file.name == STATE_FILE and (whole := pooled_rows.whole_state(folder)):
-                    write_bytes(copied, whole)
-                else:
-                    place(file, copied)
-        novelty.save(draft / bundle.NOVELTY, model.novelty())
-        if record := finished.record():
-            record.save(draft / bundle.RECORD)
-        trained = Checkpoint.load(model.checkpoint)
-        for file in (own := code.own_files(trained, model.code)):
-            write_bytes(draft / bundle.CODE / file, (model.code / file).read_bytes())
-        usage = f"keepsight predict --model THIS_FOLDER{' --trust-code' if own else ''} IMAGE..."
+        if onnx or int8 or onnx_only:
+            _write_onnx(replace(finished, bundle=model), draft, int8, onnx_only)
+        trained, record, usage = Checkpoint.load(model.checkpoint), None, _SERVING
+        if not onnx_only:
+            _write_for_torch(model, draft, place)
+            if record := finished.record():
+                record.save(draft / bundle.RECORD)
+            for file in (own := code.own_files(trained, model.code)):
+                write_bytes(draft / bundle.CODE / file, (model.code / file).read_bytes())
+            usage = f"keepsight predict --model THIS_FOLDER{' --trust-code' if own else ''} IMAGE..."
         _write_card(layout, replace(finished, bundle=model), usage, record, thumbnails, draft)
-        bundle.seal(draft, model.about, model.texts)
+        bundle.seal(draft, model.about, None if onnx_only else model.texts)
+        for name in shipped:
+            (draft / name).unlink(missing_ok=True)
         # Neither `dvc repro` nor an editor waits for our lock.
         _require_known_code(layout, trained)
         if _reported_run(layout) != run:
             raise KeepsightError("Another run finished while this one was being exported. Export it again.")
+
+
+def _write_for_torch(model: Bundle, draft: Path, place: Callable[[Path, Path], object]) -> None:
+    for name, folder in {bundle.BACKBONE: model.backbone, bundle.CHECKPOINT: model.checkpoint}.items():
+        for file in filter(Path.is_file, folder.rglob("[!.]*")):
+            copied = draft / name / file.relative_to(folder)
+            copied.parent.mkdir(parents=True, exist_ok=True)
+            if file.name == STATE_FILE and (whole := pooled_rows.whole_state(folder)):
+                write_bytes(copied, whole)
+            else:
+                place(file, copied)
+    novelty.save(draft / bundle.NOVELTY, model.novelty())
+
+
+def _shipped_weights(earlier: Path, target: Path) -> set[str]:
+    """The names of an earlier export's files of weights. Each name is a digest of the content."""
+    _, files = bundle.read_info(earlier)
+    if not (files and bundle.is_only_a_graph(files)):
+        raise KeepsightError(f"--update-of takes an export that was made with --onnx-only, and {earlier} is none.")
+    if earlier.resolve() == target.resolve():
+        raise KeepsightError(f"An update needs the weights in {earlier}. Write it to another folder, and copy it over.")
+    return {name for name in files if re.fullmatch(rf"{bundle.WEIGHTS}/\w+", name)}
 
 
 def _write_card(
@@ -151,7 +174,7 @@ def _require_apart(layout: Layout, target: Path) -> None:
         raise KeepsightError(f"{target} is a place that the pipeline writes to. Name a folder outside it.")
 
 
-def _write_onnx(finished: Finished, folder: Path, int8: bool) -> None:
+def _write_onnx(finished: Finished, folder: Path, int8: bool, weights_apart: bool) -> None:
     stamp, model, datasets = finished.stamp, finished.bundle, finished.files.datasets
     if stamp.scenario == "generation":
         raise KeepsightError(f"{stamp.method} cannot be exported to ONNX, which serves classes and tags.")
@@ -161,7 +184,8 @@ def _write_onnx(finished: Finished, folder: Path, int8: bool) -> None:
     scored = datasets.features(dataset := next(iter(stamp.datasets)), "scored")
     probes = datasets.shards(dataset).blobs(scored.split, scored.ids[:: -(-len(scored.ids) // ONNX_PROBES)])
     in_float32 = replace(model, about=replace(model.about, precision="float32"))
-    onnx_graph.write(Model(in_float32, trust_code=True), stamp.method, probes, folder, int8=int8)
+    ids = model.about.own_ids or model.about.names
+    onnx_graph.write(Model(in_float32, trust_code=True), stamp.method, probes, folder, ids, int8, weights_apart)
 
 
 def copy(exported: Path, target: Path, replacing: bool = False) -> None:

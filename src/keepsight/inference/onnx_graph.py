@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from keepsight.artifacts.bundle import GRAPH_FILE
 from keepsight.artifacts.images import Blob
 from keepsight.artifacts.storage import write_text
 from keepsight.errors import KeepsightError
-from keepsight.inference import onnx_int8, onnx_preparation
+from keepsight.inference import onnx_int8, onnx_preparation, onnx_requirements, onnx_weights
 from keepsight.inference.model import Model
 from keepsight.learning.inputs import Classes, Images
 from keepsight.learning.method import Method, MultiLabelMethod, required_factor
@@ -24,7 +25,7 @@ from keepsight.learning.tagging import Demand, final_logits, tag_logits
 from keepsight.metrics.arrays import Array
 from keepsight.pictures.preparation import Preparation
 
-GRAPH_FILE, CLASSES_FILE = "model.onnx", "classes.txt"
+CLASSES_FILE, IDS_FILE = "classes.txt", "ids.txt"
 THRESHOLDS_FILE = "thresholds.txt"  # a tagger's, with a line for each of the classes
 # Up to release 0.4.0 it was `images`. A script of that time prepares them otherwise, and so must fail.
 INPUT = "prepared_images"
@@ -67,10 +68,19 @@ class _Tags(nn.Module):
 
 
 @torch.no_grad()
-def write(model: Model, name: str, probes: Sequence[Blob], folder: Path, int8: bool = False) -> None:
+def write(
+    model: Model,
+    name: str,
+    probes: Sequence[Blob],
+    folder: Path,
+    ids: Sequence[str],
+    int8: bool = False,
+    weights_apart: bool = False,
+) -> None:
     """`model` is in float32, and `name` is its method's. The graph must give its probabilities for the `probes`.
 
-    With `int8`, the image tower's matrices are stored and multiplied in 8 bits. That uses `model` up.
+    `ids` are those of its classes. With `int8`, the image tower's matrices are stored and multiplied in 8 bits.
+    That uses `model` up.
     """
     import onnxruntime
 
@@ -85,6 +95,8 @@ def write(model: Model, name: str, probes: Sequence[Blob], folder: Path, int8: b
             graph(pixels[:1])
         preparation = Preparation(model.rendering, method.backbone.fitting)
         _trace(graph, pixels[[0, 0]], name, folder / GRAPH_FILE, preparation.to_json())
+    if weights_apart:
+        onnx_weights.set_apart(folder / GRAPH_FILE)
     session = onnxruntime.InferenceSession(folder / GRAPH_FILE, providers=["CPUExecutionProvider"])
     batches = [part.numpy() for part in pixels.tensor_split([1]) if len(part)]  # of two sizes
     found = np.concatenate([session.run(None, {INPUT: batch})[0] for batch in batches])
@@ -92,7 +104,9 @@ def write(model: Model, name: str, probes: Sequence[Blob], folder: Path, int8: b
     if not (gap := gaps.mean() if int8 else gaps.max()) <= (INT8_TOLERANCE if int8 else TOLERANCE):
         raise KeepsightError(f"The ONNX graph of {name} misses a probability by {gap:.2f}, so nothing was exported.")
     onnx_preparation.write(folder)
-    write_text(folder / CLASSES_FILE, "".join(" ".join(known.splitlines()) + "\n" for known in classes.names))
+    onnx_requirements.write(folder, model.rendering)
+    for file, lines in {CLASSES_FILE: classes.names, IDS_FILE: ids}.items():
+        write_text(folder / file, "".join(" ".join(line.splitlines()) + "\n" for line in lines))
     if thresholds is not None:
         write_text(folder / THRESHOLDS_FILE, "".join(f"{threshold}\n" for threshold in thresholds.tolist()))
 
