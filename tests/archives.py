@@ -8,9 +8,11 @@ import pytest
 FOLDER = Path(__file__).parent / "releases"
 
 
-def unpack(name, folder):
+def unpack(name, folder, only=None):
+    """`only` names folders at its top."""
     with tarfile.open(FOLDER / f"{name}.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
+        members = only and (member for member in archive if set(Path(member.name).parts[:1]) & set(only))
+        archive.extractall(folder, members, filter="data")
     return folder
 
 

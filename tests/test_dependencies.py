@@ -24,7 +24,7 @@ WALK = digests.walk_of(REPOSITORY)
 ALIASES = {"keepsight.methods.heads", "keepsight.methods.tuning", "keepsight.data.views", "keepsight.scaling.splitting"}
 # A package imports only those after it. `errors`, `params` and `progress` serve them all.
 LAYERS = (
-    "testing commands pipeline inference scenarios report methods learning features backbones "
+    "testing commands pipeline service inference scenarios report methods learning features backbones "
     "data artifacts distributed metrics pictures"
 )
 

@@ -1,6 +1,7 @@
 """Progress bars for long work."""
 
 import sys
+import threading
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -26,7 +27,7 @@ def track(items: Iterable[T], title: str, total: int | None = None, unit: str = 
         delay=1,
         mininterval=interval,
         maxinterval=interval,
-        disable=is_silent(),
+        disable=is_silent() or threading.current_thread().daemon,  # such as a server's
     )
 
 

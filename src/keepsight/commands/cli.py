@@ -15,7 +15,7 @@ import typer
 from typer import Argument, Option
 
 from keepsight import __version__
-from keepsight.commands.options import daily, data, results
+from keepsight.commands.options import daily, data, results, service
 from keepsight.commands.options.tags import MinPrecision, MinRecall, Threshold, demand_of
 from keepsight.data.spelling import spelling_key
 from keepsight.errors import KeepsightError, exit_on_error
@@ -35,6 +35,8 @@ _IN_A_PROJECT = (
     "export",
     "describe",
     "validate",
+    "serve",
+    "review",
 )
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -237,6 +239,10 @@ def export(
     folder: Annotated[Path, Argument(metavar="DIR")],
     onnx: Annotated[bool, Option("--onnx", help="Add model.onnx and classes.txt, which need no torch.")] = False,
     int8: Annotated[bool, Option("--int8", help="As --onnx, with the image tower in 8 bits.")] = False,
+    onnx_only: Annotated[bool, Option("--onnx-only", help="Write only what `serve` needs to run the graph.")] = False,
+    update_of: Annotated[
+        Path | None, Option(metavar="DIR", help="As --onnx-only, without the weights that this earlier export has.")
+    ] = None,
     replace: Annotated[bool, Option("--replace", help="Take the place of an earlier export in DIR.")] = False,
     last_run: Annotated[bool, Option("--last-run", help="Export it also if it lacks pending changes.")] = False,
     all_photos: Annotated[bool, Option("--all-photos", help="Let it learn the test photos too.")] = False,
@@ -251,17 +257,12 @@ def export(
 
     demand = demand_of(threshold, min_precision, min_recall)
     content: dict[str, Any] = {"all_photos": all_photos, "thumbnails": thumbnails}
-    export(
-        find_project(),
-        folder,
-        **content,
-        onnx=onnx,
-        int8=int8,
-        replacing=replace,
-        without_pending=last_run,
-        demand=demand,
-    )
-    print(f"Exported to {folder}. Its README.md is the model card. Use it with `keepsight predict --model`.")
+    graph: dict[str, Any] = {"onnx": onnx, "int8": int8, "onnx_only": onnx_only, "update_of": update_of}
+    export(find_project(), folder, replacing=replace, without_pending=last_run, demand=demand, **content, **graph)
+    use = "Use it with `keepsight serve`." if onnx_only else "Use it with `keepsight predict --model`."
+    if update_of:
+        use = f"Copy its files over those of {update_of}."
+    print(f"Exported to {folder}. Its README.md is the model card. {use}")
 
 
 @app.command()
@@ -309,7 +310,7 @@ def refresh() -> None:
     raise typer.Exit(int(has_conflicts))
 
 
-for command in (*daily.COMMANDS, *data.COMMANDS, *results.COMMANDS):
+for command in (*daily.COMMANDS, *data.COMMANDS, *results.COMMANDS, *service.COMMANDS):
     app.command()(command)
 
 
@@ -324,11 +325,12 @@ def main() -> None:
 def _hand_over() -> None:
     """In a project that `init --vendor` made, its own copy of the library runs the command."""
     from keepsight.commands.project.tools import find_project, with_own_copy
-    from keepsight.pipeline import release
 
     try:
         root = find_project().root
     except KeepsightError:
         return
+    from keepsight.pipeline import release
+
     if release.has_another_copy(root) and (root / release.PIN_FILE).is_file():
         sys.exit(subprocess.call([sys.executable, "-m", "keepsight", *sys.argv[1:]], env=with_own_copy(root)))

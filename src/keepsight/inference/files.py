@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
@@ -13,22 +14,37 @@ from PIL import Image
 from keepsight.artifacts.images import BadImageError, Blob
 from keepsight.data.readers.listing import Spool, is_image, walk
 from keepsight.errors import KeepsightError
+from keepsight.features.store import Encoded
 from keepsight.metrics.arrays import Array
 from keepsight.pictures import value_range
 from keepsight.pictures.reduction import Reduced, reduced
 from keepsight.pictures.rendering import CROP, Rendering
 
 InMemory = Image.Image | bytes | bytearray | memoryview | Array
-Source = str | os.PathLike[str] | InMemory | IO[bytes]
+Source = str | os.PathLike[str] | InMemory | IO[bytes] | Blob  # a blob has been reduced already
 
 
-def expand(given: Source | Iterable[Source]) -> list[Path | InMemory]:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EncodedBlob(Blob):
+    """An image whose frozen features are known, so that a method which reads only those never opens it."""
+
+    pixels: bytes  # their digest
+    source: Blob = field(compare=False)
+    features: Encoded = field(compare=False, repr=False)
+
+    def read(self) -> bytes:
+        return self.source.read()
+
+
+def expand(given: Source | Iterable[Source]) -> list[Path | InMemory | Blob]:
     """A folder stands for all the images below it, in name order, and an array [N, H, W, C] for its N images."""
     is_one = isinstance(given, str | os.PathLike | Image.Image | bytes | bytearray | memoryview | np.ndarray)
-    found: list[Path | InMemory] = []
+    found: list[Path | InMemory | Blob] = []
     for source in [given] if is_one or hasattr(given, "read") else given:  # type: ignore[union-attr]
         if isinstance(source, np.ndarray) and source.ndim == 4:
             found += list(source)
+        elif isinstance(source, Blob):
+            found.append(source)
         elif not isinstance(path := one_image(source), Path) or not path.is_dir():
             found.append(path)
         elif inside := [file for file in walk(path) if is_image(file)]:
@@ -53,12 +69,12 @@ def one_image(source: object) -> Path | InMemory:
     return bytes(source.read())
 
 
-def spooled(images: Sequence[Path | InMemory], spool: Spool, rendering: Rendering = CROP) -> list[Blob | str]:
+def spooled(images: Sequence[Path | InMemory | Blob], spool: Spool, rendering: Rendering = CROP) -> list[Blob | str]:
     """Each image, or what is wrong with it. All are decoded here, before any model runs."""
     results: list[Blob | str] = []
     for image in images:
         try:
-            results.append(spool.add(reduce(image, rendering).content))
+            results.append(image if isinstance(image, Blob) else spool.add(reduce(image, rendering).content))
         except BadImageError as error:
             results.append(str(error))
     if not any(isinstance(result, Blob) for result in results):

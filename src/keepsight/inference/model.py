@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,6 +22,8 @@ from keepsight.data.naming import duplicates
 from keepsight.data.readers.listing import Spool
 from keepsight.distributed.device import strict
 from keepsight.errors import KeepsightError, brief
+from keepsight.features.encoder import encoded
+from keepsight.features.store import FeatureStore
 from keepsight.inference import asking, code, files, rejection
 from keepsight.learning.core import Core
 from keepsight.learning.generation import GenerativeMethod
@@ -113,6 +116,11 @@ class Model:
             assert isinstance(self._method, MultiLabelMethod)
             return multi_label.thresholds(self._method, names, demand, self._bundle.about.thresholds)
 
+    def encoded(self, store: FeatureStore, pixels: Sequence[bytes], blobs: Sequence[Blob]) -> list[files.EncodedBlob]:
+        """For the review, and not public: the images with their features, which `predict` then takes as they are."""
+        found = zip(pixels, blobs, encoded(self._untouched, store, pixels, blobs, self.rendering), strict=True)
+        return [files.EncodedBlob(blob.path, pixels=digest, source=blob, features=own) for digest, blob, own in found]
+
     @contextmanager
     def classifier(self, blobs: Sequence[Blob]) -> Iterator[tuple[Method, Images, Classes]]:
         """For the ONNX export, and not public: the method, with these images and the learned classes."""
@@ -137,6 +145,9 @@ class Model:
 
     def _images(self, blobs: Sequence[Blob]) -> Images:
         def encode() -> tuple[Tensor, Tensor]:
+            if len(known := [blob.features for blob in blobs if isinstance(blob, files.EncodedBlob)]) == len(blobs):
+                stacked = [torch.tensor(np.stack(part)) for part in zip(*known, strict=True)]
+                return stacked[0].to(self._untouched.device), stacked[1].to(self._untouched.device).float()
             batches = self._untouched.over_images(self._untouched.encode_frozen, blobs, "encode images")
             outputs, inner = zip(*batches, strict=True)
             return torch.cat(outputs), torch.cat(inner)

@@ -1,0 +1,1 @@
+"""The page on which a user labels new photos and checks suspect labels."""
