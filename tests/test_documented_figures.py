@@ -1,6 +1,8 @@
 """The docs' tables of results are those of the stored runs."""
 
-from benchmarks import reproductions, speed_tables
+import json
+
+from benchmarks import reproductions, review_order, speed_tables
 from benchmarks.rivals import tables
 from workspace import REPOSITORY
 
@@ -14,6 +16,11 @@ def test_every_table_stands_in_the_docs_as_the_stored_runs_give_it():
 def test_so_does_every_table_of_the_reproductions():
     pages = "".join((REPOSITORY / "docs" / name).read_text() for name in ("reproductions.md", "changes.md"))
     assert [name for name, table in reproductions.tables().items() if f"\n{table}\n" not in pages] == []
+
+
+def test_so_does_the_table_of_the_reviews_order():
+    stored = json.loads((REPOSITORY / "reproductions/review-order.json").read_text())
+    assert review_order.table(stored) in (REPOSITORY / "docs/review.md").read_text()
 
 
 def test_so_does_every_table_of_speeds():

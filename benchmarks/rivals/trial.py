@@ -64,11 +64,18 @@ class Trial:
 
         The first `learned` classes of the `order` are taught, in one task.
         """
+        order = np.arange(self.count) if order is None else order
+        confidence, best = self.taught(train, inbox, learned, order)(self.scored).max(1)
+        return order[best.numpy()] == self.scored.labels, confidence.numpy()
+
+    def taught(
+        self, train: Photos, inbox: Photos | None, learned: int | None, order: np.ndarray
+    ) -> Callable[[Photos], torch.Tensor]:
+        """The model, as a function from photos to their probabilities, with the classes in that `order`."""
         name, *bindings = (part.strip() for part in self.variant.split(";"))
         name, _, tuning = name.partition("@")
         bindings = ["prompt_template = None", *bindings]
         start = untaught(self.samples.layout.root / "gin", "class_incremental", name, tuning or "x-tail", bindings)
-        order = np.arange(self.count) if order is None else order
         classes, labels = self.classes(order.tolist()), order.argsort()[train.labels]
         taught = classes[: learned or self.count]
         course = single_label(
@@ -81,10 +88,12 @@ class Trial:
             _images(inbox) if inbox else None,
         )
         method = Core(start, lambda: self.samples.model.untouched).learn(course, self.seed).method
-        with torch.no_grad():
-            logits = required_factor(method, classes) * method.score(_images(self.scored), classes)
-        confidence, best = logits.softmax(1).max(1)
-        return order[best.numpy()] == self.scored.labels, confidence.numpy()
+
+        @torch.no_grad()
+        def probabilities(photos: Photos) -> torch.Tensor:
+            return (required_factor(method, classes) * method.score(_images(photos), classes)).softmax(1)
+
+        return probabilities
 
     def figures(self, train: Photos, inbox: Photos | None = None) -> Figures:
         right, confidence = self.answers(train, inbox)
