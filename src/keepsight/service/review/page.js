@@ -217,7 +217,7 @@ function remarkOn(card, choice) {
   if (choice.is_new) return "new";
   if (!card.present) return "";
   const [isPresent, isSuggested] = [has(card.present, choice), has(card.suggested, choice)];
-  if (!state.has_tags) return isPresent ? "its label" : isSuggested ? "suggested" : "";
+  if (!state.has_tags) return isPresent ? "its label" : isSuggested ? "likelier" : "";
   return isPresent === isSuggested ? "" : isPresent ? "remove?" : "add?";
 }
 
