@@ -6,6 +6,7 @@ import os
 import shutil
 from pathlib import Path
 from unittest import mock
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -62,7 +63,7 @@ def test_an_export_needs_no_project(own, tmp_path):
     shutil.rmtree(own.layout.root)
     model = keepsight.load(shutil.move(tmp_path / "model", tmp_path / "moved"))
     assert model.classes == list(NAMES)
-    assert model.predict(tiny.picture("cat", 99)) == [{"path": None, "label": "cat", "id": "cat"}]
+    assert model.predict(tiny.picture("cat", 99)) == [{"path": None, "label": "cat", "id": "cat", "novelty": ANY}]
     card = (tmp_path / "moved/README.md").read_text()
     assert "1. &lt;script&gt;, =1+1" in card
     assert "Last accuracy" in card

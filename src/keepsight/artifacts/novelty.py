@@ -56,7 +56,7 @@ def load(folder: Path) -> Novelty | None:
     """None also for a model from a release up to 0.3.0."""
     info = NOVELTY.read(folder / INFO_FILE) if (folder / INFO_FILE).is_file() else {}
     if "widths" in info:
-        return Familiar(**info | read_arrays(folder / ARRAYS_FILE))
+        return Familiar(**{**info, **read_arrays(folder / ARRAYS_FILE)})
     if not (depths := range(info.get("depths", 0))):
         return None
     arrays = read_arrays(folder / ARRAYS_FILE)

@@ -83,7 +83,7 @@ class Model:
         if classes is not None and not isinstance(classes, str):
             classes = [str(word) for word in classes]  # an id may be a number
         self._check(classes, question, top, rate)
-        measure = self._measure_for(classes, rate)
+        measure = self._measure_for(classes, rate) if rate else None  # a refusal comes before any image is read
         demand, limits = Demand(threshold, min_precision, min_recall), None
         if demand or self._bundle.about.scenario == "multi_label":
             limits = self.thresholds(demand, classes)
@@ -93,7 +93,7 @@ class Model:
             read = files.spooled(found, Spool(Path(folder) / "images"), self.rendering)
             given = self._images([image for image in read if isinstance(image, Blob)])
             answers = self._answers(given, classes, question.strip(), top, limits)
-            if measure and answers:
+            if answers and (measure := measure or self._measure_for(classes, None)):
                 novelties = rejection.novelties(measure, given.frozen, given.inner()).tolist()
                 for answer, novelty in zip(answers, novelties, strict=True):
                     answer["novelty"] = novelty
