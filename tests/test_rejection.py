@@ -73,10 +73,24 @@ def test_tight_classes_reject_strangers_however_near_or_far(spread):
         assert rejected(found, (CENTRES[labels] + distance * random.randn(len(labels), 32)).astype("f")) == 1
 
 
+def test_a_photo_that_differs_only_in_its_texture_is_rejected():
+    def features(seed, texture):
+        rows, inner = drawn(labels, seed), np.random.RandomState(seed).randn(len(labels), 4, 32).astype("f")
+        inner[:, 1] = 0.3 * inner[:, 1] + CENTRES[texture]
+        return rows, inner
+
+    labels = np.arange(6).repeat(30)
+    found = rejection.fitted(labels, range(180), unit(CENTRES[:6]).astype("f"), lambda _: features(1, 6), 0)
+    same, other = (rejection.measure(found)(*map(torch.from_numpy, features(2, texture))) for texture in (6, 7))
+    assert (same > 0.95).float().mean() < 0.1 < 0.95 < (other > 0.95).float().mean()
+
+
 def test_held_out_photos_are_as_strange_as_under_a_fit_without_them(monkeypatch):
     labels = np.array([*np.arange(3).repeat(6), *[STRANGER] * 4])
     rows = drawn(np.where(labels == STRANGER, 8, labels), 1)
-    familiar = fitted(rows, labels)
+    familiar = rejection.fitted(
+        labels, range(22), unit(CENTRES[:3]).astype("f"), lambda _: (rows, rows[:, :0, None]), 0
+    )
     whole, held = NoveltyTest(familiar), (familiar.folds == 0) & (labels != STRANGER)
     kernel = whole._kernel  # its shape, and each class's usual cosine and gap, are those of all photos
 
@@ -93,7 +107,7 @@ def test_held_out_photos_are_as_strange_as_under_a_fit_without_them(monkeypatch)
     without = NoveltyTest(novelty.Familiar(**vars(familiar) | kept))
     without._usual_cosines, without._usual_gaps = whole._usual_cosines, whole._usual_gaps
     x = torch.from_numpy(rows[held])
-    torch.testing.assert_close(without(x, x[:, None]), whole.held_out[:3], atol=0.03, rtol=0)
+    torch.testing.assert_close(without(x, x[:, :0, None]), whole.held_out[:3], atol=0.03, rtol=0)
 
 
 def test_taught_strangers_turn_a_look_alike_away_and_keep_the_known_photos():

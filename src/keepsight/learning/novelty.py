@@ -18,14 +18,16 @@ from keepsight.learning.kernel import SAME_IMAGE, Kernel, factorised
 OUTPUT_SHAPE, INNER_SHAPE, SECOND_SHAPES = (0.21, 0.42), (0.2, 0.45), [(0.36, 0.54), (0.12, 1.2), (0.11, 1.2)]
 RIDGE, LEVELLING, SEPARATION = 0.02, 0.9, 2.7
 TAUGHT_WEIGHT = 8.0  # of the score that the taught strangers give a photo
+TEXTURE_SHAPE, TEXTURE_WEIGHT, TEXTURE_MARGIN = (1.0, 0.3), 8.0, 2.5  # the margin is in standard deviations
 # Of the signs in `_general`, from a logistic regression on validation images.
 SIGN_WEIGHTS = (-6.7, -1.6, 3.6, -1.6, -11.0, 21.0, -15.0)
 
 
 def depths(outputs: Tensor, inner: Tensor, second_width: int) -> list[Tensor]:
-    """Unit [B, d] for the tower's output, for the depth at three quarters of a ViT, and for a second tower's rows."""
+    """Unit [B, d] for the output, for three quarters of a ViT's depth, for a second tower, and for half the depth."""
     taps, second = second_tower.parted(inner.float(), second_width)
-    return [normalize(x, dim=1) for x in (outputs, *taps[:, -2:][:, :1].unbind(1), *second.unbind(1))]
+    deep, shallow = taps[:, -2:][:, :1].unbind(1), taps[:, -3:][:, :1].unbind(1)  # a tower without taps has neither
+    return [normalize(x, dim=1) for x in (outputs, *deep, *second.unbind(1), *shallow)]
 
 
 def share_below(strangeness: Tensor, held_out: Tensor) -> Tensor:
@@ -35,6 +37,26 @@ def share_below(strangeness: Tensor, held_out: Tensor) -> Tensor:
     """
     count = (held_out < strangeness[:, None]).sum(1).float()
     return torch.where(count == len(held_out), 1.0, (count + 1e-3) / (len(held_out) + 1))
+
+
+class _Texture:
+    """Where the classes are many and varied, a photo of another kind is near some of them. Its texture still differs."""
+
+    def __init__(self, rows: Tensor, folds: Sequence[Tensor]) -> None:
+        self._kernel = Kernel(rows, [rows.shape[1]], [TEXTURE_SHAPE], levelling=LEVELLING)
+        inverse = torch.cholesky_inverse(factorised(self._kernel.gram(), RIDGE))
+        variances = [torch.linalg.inv(inverse[held][:, held]).diagonal().float() - RIDGE for held in folds]
+        logs = torch.cat(variances).clamp(min=SAME_IMAGE).log()
+        self._inverse, self._usual, self._spread = inverse.float(), logs.mean(), logs.std(correction=0).clamp(min=0.1)
+        self.held_out = self._excess(torch.cat(variances))
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        """-> [B]: what it adds to the strangeness, which is 0 for nearly all known photos."""
+        return self._excess(_variance(self._kernel(rows), self._inverse))
+
+    def _excess(self, variance: Tensor) -> Tensor:
+        deviations = (variance.clamp(min=SAME_IMAGE).log() - self._usual) / self._spread
+        return TEXTURE_WEIGHT * (deviations - TEXTURE_MARGIN).relu()
 
 
 class NoveltyTest:
@@ -47,10 +69,12 @@ class NoveltyTest:
         is_known, self._texts = labels != STRANGER, torch.tensor(familiar.texts)
         self._known, self._second_width = int(is_known.sum()), familiar.second_width
         self._members = one_hot(labels[is_known], len(self._texts)).float()  # [N, C]
+        shapes = _shapes(familiar)
+        self._width = sum(familiar.widths[: len(shapes)])  # the texture's columns follow
         self._kernel = Kernel(
-            rows,
-            familiar.widths,
-            _shapes(familiar),
+            rows[:, : self._width],
+            familiar.widths[: len(shapes)],
+            shapes,
             is_known,
             levelling=LEVELLING,
             separation=SEPARATION,
@@ -69,25 +93,30 @@ class NoveltyTest:
         nearest = gram.masked_fill(related, 0)[: self._known, : self._known].amax(1)
         self._usual_gaps = (1 - nearest).clamp(min=SAME_IMAGE).log() @ shares
 
-        found = [torch.empty(0)]
-        for fold in folds[is_known & (folds != NEVER_HELD)].unique():
-            held = (is_known & (folds == fold)).nonzero().flatten()
+        numbers = folds[is_known & (folds != NEVER_HELD)].unique()
+        held_rows, found = [(is_known & (folds == fold)).nonzero().flatten() for fold in numbers], [torch.empty(0)]
+        for held in held_rows:
             # The closed form of a fit without these rows: Rasmussen and Williams, section 5.4.2, for a block.
             covariance = torch.linalg.inv(inverse[held][:, held]).float()
             scores = self._members[held] - covariance @ self._coefficients[held]
             general = self._general(scores, covariance.diagonal() - RIDGE, cosines[held])
             taught = -torch.linalg.solve(joint[held][:, held].float(), self._taught[held])
             found.append(general + TAUGHT_WEIGHT * taught.relu())
-        self.held_out = torch.cat(found)
+        self.held_out, self._texture = torch.cat(found), None
+        if held_rows and self._width < rows.shape[1]:
+            self._texture = _Texture(rows[is_known, self._width :], held_rows)
+            self.held_out += self._texture.held_out
 
     def __call__(self, outputs: Tensor, inner: Tensor) -> Tensor:
         """A batch's frozen features -> its novelty, [B]."""
         rows = torch.cat(depths(outputs, inner, self._second_width), dim=1)
-        likeness = self._kernel(rows)
+        likeness = self._kernel(rows[:, : self._width])
         known = likeness[:, : self._known]
-        variance = 1 - ((known @ self._inverse) * known).sum(1)
-        general = self._general(known @ self._coefficients, variance, self._cosines(rows))
-        return share_below(general + TAUGHT_WEIGHT * (likeness @ self._taught).relu(), self.held_out)
+        strangeness = self._general(known @ self._coefficients, _variance(known, self._inverse), self._cosines(rows))
+        strangeness = strangeness + TAUGHT_WEIGHT * (likeness @ self._taught).relu()
+        if self._texture:
+            strangeness = strangeness + self._texture(rows[:, self._width :])
+        return share_below(strangeness, self.held_out)
 
     def _cosines(self, rows: Tensor) -> Tensor:
         """-> [B, C], with the classes' texts. They are 0 with no text tower."""
@@ -110,6 +139,12 @@ class NoveltyTest:
         return torch.stack(signs, dim=1) @ torch.tensor(SIGN_WEIGHTS)
 
 
+def _variance(likeness: Tensor, inverse: Tensor) -> Tensor:
+    """Of a kernel regression's prediction. k(x, X) [B, N], and (K + ridge I)⁻¹ -> [B]."""
+    return 1 - ((likeness @ inverse) * likeness).sum(1)
+
+
 def _shapes(familiar: Familiar) -> Sequence[tuple[float, float]]:
     second = SECOND_SHAPES if familiar.second_width else []
-    return [OUTPUT_SHAPE, INNER_SHAPE][: len(familiar.widths) - len(second)] + second
+    has_taps = len(familiar.widths) > 1 + len(second)
+    return [OUTPUT_SHAPE, INNER_SHAPE, *second] if has_taps else [OUTPUT_SHAPE, *second]
