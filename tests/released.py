@@ -73,7 +73,7 @@ def answers(export, photos):
     method, blobs = model._method, [Blob(file) for file in files]
 
     def said(**asked):
-        return [{key: one[key] for key in one.keys() - {"path"}} for one in model.predict(files, **asked)]
+        return [{key: one[key] for key in one.keys() - {"path", "novelty"}} for one in model.predict(files, **asked)]
 
     with torch.no_grad():
         if hasattr(method, "respond"):

@@ -138,8 +138,8 @@ def test_the_onnx_graph_gives_the_models_probabilities(encoded, tmp_path, method
 
 
 def test_a_graph_that_cannot_be_made_or_is_wrong_is_refused_and_leaves_nothing(encoded, tmp_path, monkeypatch):
-    workspace, forward = finished(encoded, tmp_path / "w", "zero-shot"), onnx_graph._Probabilities.forward
-    monkeypatch.setattr(onnx_graph._Probabilities, "forward", lambda self, images: forward(self, 255 - images))
+    workspace, forward = finished(encoded, tmp_path / "w", "zero-shot"), onnx_graph._WithNovelty.forward
+    monkeypatch.setattr(onnx_graph._WithNovelty, "forward", lambda self, images: forward(self, 255 - images))
     with pytest.raises(KeepsightError, match="graph of zero-shot misses a probability"):
         export(workspace.layout, tmp_path / "model", onnx=True)
     monkeypatch.setattr(ZeroShot, "scorer", lambda *_: None)

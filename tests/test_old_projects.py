@@ -111,6 +111,7 @@ def test_dvc_repro_asks_for_a_refresh(old):
 def test_after_refresh_it_keeps_the_users_files_and_gives_the_same_answers(old, recorded, release):
     tiny.write(old.root, {"stages/mine.py": "open('a', 'w').close()"})
     old.edit("dvc.yaml", "\nplots:", "  mine: {cmd: python -m stages.mine, outs: [a]}\n\nplots:")
+    settings = {path: path.read_bytes() for path in old.root.glob("gin/keepsight.gin")}
     report, has_conflicts = refresh(old.layout)
     assert not has_conflicts, report
     for name in ("docs", "pyproject.toml", "src/keepsight"):
@@ -118,7 +119,8 @@ def test_after_refresh_it_keeps_the_users_files_and_gives_the_same_answers(old, 
     assert "Gda.shrinkage = 7.0" in (old.root / "gin/gda.gin").read_text()
 
     if recorded["summary"]["method"] == "keepsight":  # the changelog's step for the very same probabilities
-        old.keepsight("use", "--bind", "folds_by_content = False")
+        for path, content in settings.items():
+            path.write_bytes(content)
     (old.layout.results / "summary.json").unlink()
     assert "mine" in old.run()
     summary, expected = old.result("summary.json"), figures(recorded["summary"], release)

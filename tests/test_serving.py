@@ -52,7 +52,7 @@ def test_predict_takes_files_folders_and_any_names(finished):
         project.keepsight("predict", "sources/animals/test/cat", "sources/animals/test/=1+1/0.png", "--json")
     )
     assert [one["label"] for one in answers] == ["cat"] * 4 + ["=1+1"]
-    assert answers[0] == {"path": "sources/animals/test/cat/0.png", "label": "cat", "id": "cat"}
+    assert answers[0] == {"path": "sources/animals/test/cat/0.png", "label": "cat", "id": "cat", "novelty": ANY}
     image = "sources/animals/test/dog, small/1.png"
     assert project.keepsight("predict", image, "--classes", 'CAT, "Dog, small"') == f"{image}\tDog, small\n"
     assert project.keepsight("predict", image, "--classes", "unicorn") == f"{image}\tunicorn\n"

@@ -251,9 +251,10 @@ def test_discarding_checkpoints_spares_those_that_other_runs_have(in_parts):
     assert [path for path in before if b"means" in path.read_bytes()[:400]]
 
 
-def test_the_benchmark_of_rivals_agrees_with_a_study(in_parts, tmp_path):
+def test_the_benchmark_of_rivals_agrees_with_a_study(in_parts, tmp_path, monkeypatch):
     project, _, _, runs = in_parts
     samples = Samples(project.copy(tmp_path / "copy").root, project.params.backbone, "float32", size=None)
+    monkeypatch.setattr("benchmarks.rivals.samples.SEEDS", 7)
     for run in runs[:2]:
         found = trial.few_shot(drawn := trial.Trial(samples, "animals", "gda", 2, run.stamp.seed))
         error = 100 * sum(map(abs, found["excess"])) / found["images"]

@@ -73,7 +73,7 @@ class LinearProbe(FrozenHeadMethod):
         from sklearn.model_selection import GridSearchCV
 
         weighting = "balanced" if self.balanced else None
-        model = LogisticRegression(C=self.usual_c, class_weight=weighting, max_iter=_MOST_ITERATIONS)
+        model = LogisticRegression(C=self.usual_c, class_weight=weighting, max_iter=_MOST_ITERATIONS, random_state=0)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The number of unique classes")  # as it is with one image a class
             if self.searched_cs and np.bincount(labels).min() >= self.folds:
