@@ -51,6 +51,18 @@ ARCL_VARIANTS = {
     "arcl-columns": "Masks on the keys' columns",
     "arcl-no-refinement": "Without the head's refinement",
 }
+EXPERT_VARIANTS = {
+    "dfa-moe-0": "DFA-MoE, seed 0",
+    "dfa-moe-1": "DFA-MoE, seed 1",
+    "dfa-moe-2": "DFA-MoE, seed 2",
+    "no-stage-a": "DFA-MoE, seed 0, without stage A",
+    "warmup": "That, without the warm-up",
+    "rank": "That, with experts of width 16",
+    "rate": "That, with twice the image experts' rate",
+    "moe-adapters-0": "MoE-Adapters, seed 0",
+    "moe-adapters-1": "MoE-Adapters, seed 1",
+    "moe-adapters-2": "MoE-Adapters, seed 2",
+}
 STYLES = ("Photo", "Art painting", "Cartoon", "Sketch")
 
 
@@ -84,6 +96,11 @@ def experts() -> str:
     methods = {"DFA-MoE": ("eurosat-dfa-moe", "-0.79"), "MoE-Adapters": ("eurosat-moe-adapters", "-4.16")}
     rows = [[name, scr, with_interval(run, "scr", "+.2f")] for name, (run, scr) in methods.items()]
     return table(["Method", "Published SCR", "Our SCR"], rows)
+
+
+def expert_ablations() -> str:
+    rows = [[name, f"{summary(f'eurosat-b32/{run}')['last_accuracy']:.1f}"] for run, name in EXPERT_VARIANTS.items()]
+    return table(["Run on B/32", "Last accuracy"], rows)
 
 
 def declip() -> str:
@@ -131,7 +148,7 @@ def styles() -> str:
 
 
 def tables() -> dict[str, str]:
-    return {make.__name__: make() for make in (published, experts, declip_task, declip, area, arcl, styles)}
+    return {make.__name__: make() for make in (published, experts, expert_ablations, declip_task, declip, area, arcl, styles)}
 
 
 if __name__ == "__main__":

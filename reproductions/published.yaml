@@ -7,5 +7,5 @@
 - {check: "RAIL, Flowers, 16 shots", run: flowers102-coop-rail, figure: 97.2, images: 2463, differs: "[102 names, and not 1,100](#methods-on-frozen-features)"}
 - {check: "CoOp, EuroSAT's base classes", run: eurosat-coop-base-to-novel, figure: 92.2, images: 500, differs: "[Another split, and stored views](#coop-on-eurosat)"}
 - {check: "MoE-Adapters, CIFAR-100's first task", run: cifar100-first-task-moe-adapters, figure: 98.4, images: 1000, differs: "[No gate noise in evaluation](#moe-adapters-on-cifar-100)"}
-- {check: "DFA-MoE, EuroSAT", run: eurosat-dfa-moe, figure: 72.25, images: 2000, differs: "[A quarter of the images](#dfa-moe-on-eurosat)"}
-- {check: "MoE-Adapters, EuroSAT", run: eurosat-moe-adapters, figure: 62.52, images: 2000, differs: "[A quarter of the images](#dfa-moe-on-eurosat)"}
+- {check: "DFA-MoE, EuroSAT", run: eurosat-whole-dfa-moe, figure: 72.25, images: 8098, differs: "[No stage A, and one seed](#dfa-moe-on-eurosat)"}
+- {check: "MoE-Adapters, EuroSAT", run: eurosat-whole-moe-adapters, figure: 62.52, images: 8098, differs: "[No gate noise, and one seed](#dfa-moe-on-eurosat)"}
