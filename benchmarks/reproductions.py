@@ -148,7 +148,10 @@ def styles() -> str:
 
 
 def tables() -> dict[str, str]:
-    return {make.__name__: make() for make in (published, experts, expert_ablations, declip_task, declip, area, arcl, styles)}
+    return {
+        make.__name__: make()
+        for make in (published, experts, expert_ablations, declip_task, declip, area, arcl, styles)
+    }
 
 
 if __name__ == "__main__":

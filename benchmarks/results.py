@@ -6,7 +6,6 @@ To store a study that you have run, copy its runs.json.xz to studies/runs/NAME.j
 """
 
 import re
-from dataclasses import replace
 from pathlib import Path
 
 from keepsight.commands.study import design
@@ -15,16 +14,15 @@ from keepsight.report.comparing.sheet import Sheet, arrange
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/results.md"
-FIGURES = {"single-label": "against-scr", "few-images": "by-shots"}
+FIGURES = {"single-label": "against-scr"}
 
 
 def sheets() -> dict[str, Sheet]:
     found = {}
     for file in sorted((ROOT / "studies").glob("*.yaml")):
-        sheet = arrange(archive.read(file.parent / "runs" / f"{file.stem}.json.xz"), design.read(file).scores)
-        # A test of runs that share their training images says little about another draw of them.
-        columns = [replace(column, tests={}) if column.block.shares_a_draw else column for column in sheet.columns]
-        found[file.stem] = replace(sheet, columns=columns)
+        found[file.stem] = arrange(
+            archive.read(file.parent / "runs" / f"{file.stem}.json.xz"), design.read(file).scores
+        )
     return found
 
 

@@ -20,10 +20,10 @@ def test_the_results_page_has_the_tables_of_the_stored_runs():
             assert not [run for run in variant.runs if "stitched" in run.stamp.backbone]
 
 
-def test_no_page_gives_a_spread_of_runs_that_share_their_training_images():
-    assert all(column.block.shares_a_draw for sheet in results.sheets().values() for column in sheet.columns)
-    for page in ("README.md", "docs/results.md", "docs/reproductions.md"):
-        assert not re.search(r"\d ± \d", (REPOSITORY / page).read_text()), page
+def test_the_stored_studies_draw_their_training_images_anew_for_each_seed():
+    for sheet in results.sheets().values():
+        for variant in (one for column in sheet.columns for one in column.cells.values()):
+            assert [run.stamp.shots_seed for run in variant.runs] == [run.stamp.seed for run in variant.runs]
 
 
 def test_the_tutorial_as_written_up_to_its_dry_run(project):
