@@ -6,6 +6,7 @@ To store a study that you have run, copy its runs.json.xz to studies/runs/NAME.j
 """
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from keepsight.commands.study import design
@@ -20,9 +21,14 @@ FIGURES = {"single-label": "against-scr"}
 def sheets() -> dict[str, Sheet]:
     found = {}
     for file in sorted((ROOT / "studies").glob("*.yaml")):
-        found[file.stem] = arrange(
-            archive.read(file.parent / "runs" / f"{file.stem}.json.xz"), design.read(file).scores
-        )
+        # Their times were taken on a busy machine, and so are left out.
+        runs = [
+            replace(run, costs={}, seconds=None) for run in archive.read(file.parent / "runs" / f"{file.stem}.json.xz")
+        ]
+        sheet = arrange(runs, design.read(file).scores)
+        # A test of runs that share their training images says little about another draw of them.
+        columns = [replace(column, tests={}) if column.block.shares_a_draw else column for column in sheet.columns]
+        found[file.stem] = replace(sheet, columns=columns)
     return found
 
 

@@ -30,7 +30,7 @@ methods:
   - replay
   - joint
 datasets: [eurosat]
-seeds: [0, 1, 2]
+seeds: [0, 1]
 shuffle_classes: true
 settings:
   preset: starter

@@ -5,6 +5,7 @@ import shlex
 
 from benchmarks import results
 from keepsight.commands.study import design
+from keepsight.report.comparing import sheet_formats
 from workspace import REPOSITORY
 
 
@@ -20,10 +21,12 @@ def test_the_results_page_has_the_tables_of_the_stored_runs():
             assert not [run for run in variant.runs if "stitched" in run.stamp.backbone]
 
 
-def test_the_stored_studies_draw_their_training_images_anew_for_each_seed():
-    for sheet in results.sheets().values():
-        for variant in (one for column in sheet.columns for one in column.cells.values()):
-            assert [run.stamp.shots_seed for run in variant.runs] == [run.stamp.seed for run in variant.runs]
+def test_a_table_gives_a_spread_only_if_its_runs_drew_other_training_images():
+    sheets = results.sheets()
+    assert "±" in sheet_formats.markdown(sheets["single-label"])
+    for sheet in sheets.values():
+        if any(column.block.shares_a_draw for column in sheet.columns):
+            assert not re.search(r"\d ± \d", sheet_formats.markdown(sheet))
 
 
 def test_the_tutorial_as_written_up_to_its_dry_run(project):
