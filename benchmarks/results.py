@@ -23,7 +23,8 @@ def sheets() -> dict[str, Sheet]:
     for file in sorted((ROOT / "studies").glob("*.yaml")):
         # Their times were taken on a busy machine, and so are left out.
         runs = [
-            replace(run, costs={}, seconds=None) for run in archive.read(file.parent / "runs" / f"{file.stem}.json.xz")
+            replace(run, costs={}, seconds=None, machine="")
+            for run in archive.read(file.parent / "runs" / f"{file.stem}.json.xz")
         ]
         sheet = arrange(runs, design.read(file).scores)
         # A test of runs that share their training images says little about another draw of them.

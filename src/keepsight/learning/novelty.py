@@ -40,7 +40,7 @@ def share_below(strangeness: Tensor, held_out: Tensor) -> Tensor:
 
 
 class _Texture:
-    """Where the classes are many and varied, a photo of another kind is near some of them. Its texture still differs."""
+    """Among many varied classes, a photo of another kind is near some. Its texture still differs."""
 
     def __init__(self, rows: Tensor, folds: Sequence[Tensor]) -> None:
         self._kernel = Kernel(rows, [rows.shape[1]], [TEXTURE_SHAPE], levelling=LEVELLING)
