@@ -9,6 +9,8 @@ import gin
 import numpy as np
 import torch
 from pydantic import PositiveFloat, PositiveInt
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -69,9 +71,6 @@ class LinearProbe(FrozenHeadMethod):
 
     def regression(self, x: Array, labels: Array) -> tuple[float, Array, Array]:
         """-> the C that it took, the weights [width, classes] and the offsets [classes]."""
-        from sklearn.linear_model import LogisticRegression  # slow to import, and scoring does not need it
-        from sklearn.model_selection import GridSearchCV
-
         weighting = "balanced" if self.balanced else None
         model = LogisticRegression(C=self.usual_c, class_weight=weighting, max_iter=_MOST_ITERATIONS, random_state=0)
         with warnings.catch_warnings():
