@@ -300,6 +300,20 @@ def bench(
 
 
 @app.command()
+def check_gpu(
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    contracts: Annotated[bool, Option(help="Hold every method to its contract on the card.")] = True,
+    timings: Annotated[bool, Option(help="Time encoding and a training step beside open_clip.")] = True,
+) -> None:
+    """Check that every method works on this CUDA card, and time it. It needs no project and no network."""
+    from keepsight.commands.bench import gpu
+
+    result = gpu.check(contracts, timings)
+    print(json.dumps(result, indent=1) if as_json else gpu.render(result))
+    raise typer.Exit(int(bool(gpu.faults(result))))
+
+
+@app.command()
 def refresh() -> None:
     """Bring this project up to the installed release, and keep your edits."""
     from keepsight.commands.project.tools import find_project

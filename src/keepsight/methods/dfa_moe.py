@@ -14,7 +14,7 @@ from torch.nn.functional import cross_entropy, normalize
 from keepsight.artifacts.facts import Change
 from keepsight.backbones.backbone import Backbone
 from keepsight.learning.inputs import Classes, PixelExamples, Task
-from keepsight.learning.trainer import Terms, Trainer
+from keepsight.learning.trainer import Examples, Terms, Trainer
 from keepsight.methods.parts.experts import Experts, Mixture, RouterLog, adapt, mixed
 from keepsight.methods.parts.tuning import Fraction, TowerTuning
 
@@ -150,7 +150,7 @@ class DfaMoe(TowerTuning):
         optimizer = self.adamw([_group(self.learned, "alignment", self.lr_e1)])
         trainer.fit(self.phase("stage A", self.epochs_a), examples, loss, optimizer)
 
-    def stage_b(self, task: Task, examples: PixelExamples, trainer: Trainer) -> None:
+    def stage_b(self, task: Task, examples: Examples, trainer: Trainer) -> None:
         """Train the plasticity experts and both routers."""
         groups = [
             _group(self.image, "experts", self.lr_e2),

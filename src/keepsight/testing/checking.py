@@ -46,7 +46,7 @@ def check_method(
     with tempfile.TemporaryDirectory() as folder, OwnCode(project / "src").active(), ExitStack() as place:
         if second_device:
             place.enter_context(stand_in.second_device())
-            place.enter_context(strict())
+        place.enter_context(strict())
         scratch = Path(folder)
         encoded = _encoded(scratch, scenario, project)
         trial = Trial(encoded.copy(scratch / "trained", method=method, bindings=list(bindings)))

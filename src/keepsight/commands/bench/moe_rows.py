@@ -1,6 +1,7 @@
 """The measurements of DFA-MoE: one step, and a whole run."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from keepsight.commands.bench.plain import PlainClip
 from keepsight.commands.bench.plain_moe import PlainMoe
 from keepsight.commands.bench.timing import GRADIENT_TOLERANCE, TIMED_STEPS, Row, agreed, difference, speedup, timed
 from keepsight.commands.bench.workload import Workload
-from keepsight.distributed.device import device
+from keepsight.distributed.device import device, strict
 from keepsight.learning import configuration
 from keepsight.learning.core import Core
 from keepsight.learning.inputs import Classes, Images, PixelExamples, Task, fill
@@ -27,45 +28,64 @@ from keepsight.scenarios.parts.reading import Reader
 SAME_WORK = ["extra_step = False", "augmentation = []", "crop_test_images = False"]
 
 
-def train_step_speedup(load: Workload) -> Row:
-    batch, count = load.sizes.step_batch, load.sizes.step_classes
-    data, nothing = load.dataset("stepped", count, batch // count, 1), torch.empty(batch, 0)
-    labels = torch.tensor([label for _, label in data.train])
-    images = Images(Shards(load.layout.shards(data.name)).blobs("train", np.arange(batch)), nothing)
-    bindings = [*SAME_WORK, f"batch_size = {batch}", f"epochs_b = {TIMED_STEPS}"]
-    config = configuration.resolve(load.layout.root / "gin", "dfa-moe", bindings=bindings)
+class Stepping:
+    """One batch, and DFA-MoE on both sides, for `steps` steps of stage B."""
 
-    def ours(precision: str) -> Any:
-        method = configuration.build(config)
-        method.attach(load.backbone(precision))
+    def __init__(self, load: Workload, steps: int) -> None:
+        self._load, self.batch, count = load, load.sizes.step_batch, load.sizes.step_classes
+        self.data, nothing = load.dataset("stepped", count, self.batch // count, 1), torch.empty(self.batch, 0)
+        labels = torch.tensor([label for _, label in self.data.train])
+        images = Images(Shards(load.layout.shards(self.data.name)).blobs("train", np.arange(self.batch)), nothing)
+        bindings = [*SAME_WORK, f"batch_size = {self.batch}", f"epochs_b = {steps}"]
+        self._config = configuration.resolve(load.layout.root / "gin", "dfa-moe", bindings=bindings)
+        self._settings: Any = configuration.build(self._config)
+        names = tuple(self.data.classes)
+        classes = Classes(names, fill([self._settings.prompt_template], names), nothing[:count])
+        self.task = Task(images, labels, classes, 0, nothing, nothing)
+
+    def ours(self, precision: str) -> Any:
+        method = configuration.build(self._config)
+        method.attach(self._load.backbone(precision))
         method.learned.to(device()).requires_grad_(False).eval()
         return method
 
-    def theirs(precision: str) -> PlainMoe:
-        return PlainMoe(PlainClip(load.plain_name, precision), method)
+    def theirs(self, precision: str, compiled: bool = False) -> PlainMoe:
+        return PlainMoe(PlainClip(self._load.plain_name, precision), self._settings, compiled)
 
-    # The check: one image of each class, in float32, with no dropout or gate noise.
-    method, few = ours("float32"), torch.tensor([labels.tolist().index(label) for label in range(count)])
-    classes = Classes(tuple(data.classes), fill([method.prompt_template], data.classes), nothing[:count])
-    for parameter in method.learned.parameters():  # at their start of 0, the experts would agree with anything
-        parameter += 0.02 * torch.randn_like(parameter)
-    (moe := theirs("float32")).learned.load_state_dict(dict(method.learned.named_parameters()))
-    pixels, truth = PixelExamples(method.backbone, images, labels.to(device()))[few]
-    found = _gradient(method.learned, lambda: total_of(method.stage_b_loss(classes, pixels, truth)))
-    check = next(moe.clip.batches([data.train[row] for row in few]))
-    wanted = _gradient(moe.learned, lambda: moe.loss(*check, data.classes, stage_b=True))
-    apart = agreed(float((found - wanted).norm() / wanted.norm()), GRADIENT_TOLERANCE, "a step's gradients")
+    def examples(self, method: Any) -> PixelExamples:
+        return PixelExamples(method.backbone, self.task.images, self.task.labels)
 
-    method = ours(load.precision)
-    task, examples = Task(images, labels, classes, 0, nothing, nothing), PixelExamples(method.backbone, images, labels)
-    method.stage_b_loss(classes, pixels, truth)  # to warm up
-    seconds, _ = timed(lambda: method.stage_b(task, examples, Trainer("bench", method.learned)))
+    def gradients_apart(self) -> float:
+        """On one image of each class, in float32, with no dropout or gate noise. Sides that disagree are refused."""
+        method, moe, labels = self.ours("float32"), self.theirs("float32"), self.task.labels.tolist()
+        few = [labels.index(label) for label in range(len(self.data.classes))]
+        for parameter in method.learned.parameters():  # at their start of 0, the experts would agree with anything
+            parameter += 0.02 * torch.randn_like(parameter)
+        moe.learned.load_state_dict(dict(method.learned.named_parameters()))
+        pixels, truth = self.examples(method)[torch.tensor(few)]
+        batch = next(moe.clip.batches([self.data.train[row] for row in few]))
+        with strict():
+            ours = partial(method.stage_b_loss, self.task.new, pixels, truth.to(device()))
+            found = _gradient(method.learned, lambda: total_of(ours()))
+            wanted = _gradient(moe.learned, lambda: moe.loss(*batch, self.data.classes, stage_b=True))
+        return agreed(float((found - wanted).norm() / wanted.norm()), GRADIENT_TOLERANCE, "a step's gradients")
+
+
+def train_step_speedup(load: Workload) -> Row:
+    work = Stepping(load, TIMED_STEPS)
+    apart, method, data = work.gradients_apart(), work.ours(load.precision), work.data
+    examples = work.examples(method)
+    pixels, truth = examples[torch.arange(2)]
+    method.stage_b_loss(work.task.new, pixels, truth.to(device()))  # to warm up
+    seconds, _ = timed(lambda: method.stage_b(work.task, examples, Trainer("bench", method.learned)))
 
     def plain(precision: str) -> tuple[float, float]:
-        (moe := theirs(precision)).loss(*check, data.classes, stage_b=True)
-        return timed(lambda: moe.epoch(data.train * TIMED_STEPS, data.classes, True, batch))[0] / TIMED_STEPS, apart
+        moe = work.theirs(precision)
+        moe.loss(*next(moe.clip.batches(data.train[:2])), data.classes, stage_b=False)
+        spent, _ = timed(lambda: moe.epoch(data.train * TIMED_STEPS, data.classes, True, work.batch))
+        return spent / TIMED_STEPS, apart
 
-    workload = f"stage B at batch {batch}, with {count} classes; the mean of {TIMED_STEPS} steps"
+    workload = f"stage B at batch {work.batch}, with {len(data.classes)} classes; the mean of {TIMED_STEPS} steps"
     return speedup(load.precision, seconds / TIMED_STEPS, plain, workload, load.also_float32)
 
 

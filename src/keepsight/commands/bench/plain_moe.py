@@ -1,13 +1,14 @@
 """DFA-MoE as a plain loop: each expert runs on the images that chose it, and each image has a prompt of its own."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, dropout, relu
 
-from keepsight.backbones.towers import feed_forwards
+from keepsight.backbones.blocks import vit_blocks
 from keepsight.commands.bench.plain import Files, PlainClip
 from keepsight.distributed.device import device
 from keepsight.methods.dfa_moe import DfaMoe, FeatureQueue, contrastive_loss
@@ -30,11 +31,19 @@ def dispatched(pathway: Any, h: Tensor) -> Tensor:
     return rho * one_expert(pathway.alignment, 0, h) + (1 - rho) * mixed
 
 
+def frozen_part(block: Any, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+    """-> the stream after attention, which the experts read, and the block's own output."""
+    h = x + block.attention(q_x=block.ln_1(x), attn_mask=mask)
+    return h, h + block.mlp(block.ln_2(h))
+
+
 class PlainMoe:
     """`settings` gives the hyperparameters, and `learned` has the names of its checkpoints."""
 
-    def __init__(self, clip: PlainClip, settings: DfaMoe) -> None:
+    def __init__(self, clip: PlainClip, settings: DfaMoe, compiled: bool = False) -> None:
+        """With `compiled`, all of each block is compiled, except the experts, whose shapes change in every step."""
         self.clip, self.settings = clip, settings
+        self._frozen_part = torch.compile(frozen_part, dynamic=False) if compiled else frozen_part
         self.queue = FeatureQueue(settings.moco_queue_size, clip.model.visual.output_dim)
         text = getattr(clip.model, "text", clip.model).transformer
         adapters = {"image": self._adapt(clip.model.visual), "text": self._adapt(text)}
@@ -62,9 +71,13 @@ class PlainMoe:
         return torch.optim.AdamW([one for one in self.learned.parameters() if one.requires_grad], rate, weight_decay=0)
 
     def epoch(self, files: Files, names: Sequence[str], stage_b: bool, batch_size: int) -> None:
+        self.train(self.clip.loader(files, batch_size), names, stage_b)
+
+    def train(self, batches: Iterable[Sequence[Tensor]], names: Sequence[str], stage_b: bool) -> None:
         optimizer = self.optimizer(stage_b)
         self.learned.train()
-        for pixels, labels in self.clip.batches(files, batch_size):
+        for batch in batches:
+            pixels, labels = (part.to(device(), non_blocking=True) for part in batch)
             self.loss(pixels, labels, names, stage_b).backward()
             optimizer.step()
             optimizer.zero_grad()
@@ -79,7 +92,11 @@ class PlainMoe:
 
     def _adapt(self, tower: nn.Module) -> nn.ModuleList:
         adapters = nn.ModuleList()
-        for site in feed_forwards(tower):
-            adapters.append(self.settings.adapter(site.width))
-            site.add_parallel(lambda h, pathway=adapters[-1]: dispatched(pathway, h))  # type: ignore[misc]
+        for block in vit_blocks(tower):
+            adapters.append(self.settings.adapter(block.ln_2.normalized_shape[0]))
+            block.forward = partial(self._forward, block, adapters[-1])
         return adapters
+
+    def _forward(self, block: nn.Module, pathway: nn.Module, x: Tensor, attn_mask: Tensor | None = None) -> Tensor:
+        h, output = self._frozen_part(block, x, attn_mask)
+        return output + dispatched(pathway, h)

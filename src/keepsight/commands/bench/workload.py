@@ -24,7 +24,6 @@ from keepsight.artifacts.store import read_samples
 from keepsight.backbones.backbone import Backbone
 from keepsight.backbones.fetch import WeightsUnavailableError, save_backbone
 from keepsight.backbones.names import Source, resolve
-from keepsight.commands import init
 from keepsight.commands.bench.timing import command
 from keepsight.commands.project import params_file
 from keepsight.data.ingest import Choices, ingest
@@ -127,6 +126,8 @@ class Workload:
 
     @cached_property
     def _project(self) -> Layout:
+        from keepsight.commands import init  # it imports DVC, which `check-gpu` does without
+
         init.create(root := self.layout.root / "project")
         return Layout(root)
 
