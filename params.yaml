@@ -4,7 +4,7 @@ scenario: class_incremental
 backbone: clip-vit-b32
 # In pixels; null keeps the backbone's own size.
 image_size: 224
-# float32, bfloat16, or int8 for a method on frozen features.
+# float32, bfloat16, or int8 for a method that leaves the image tower's own weights frozen.
 precision: float32
 # whole shows the model all of each picture. crop prepares it as the papers do, and cuts out its centre.
 preparation: crop

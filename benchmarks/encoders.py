@@ -1,25 +1,26 @@
-"""CLIP ViT-B/16's image tower in Keepsight, open_clip, ONNX Runtime, OpenVINO and torch.compile, as JSON.
+"""CLIP ViT-B/16's image tower in Keepsight, open_clip, torch.compile, ONNX Runtime and OpenVINO, as JSON.
 
-    python -m benchmarks.encoders PHOTOS [compile]
+    python -m benchmarks.encoders PHOTOS
 
-PHOTOS is a folder of images. OpenVINO is left out unless it is installed. All sides get the same decoded batches, and
-the other runtimes get the tower with its shortened last block, as Keepsight runs it. The sides take turns, and each
-one's best turn counts. `cosine` is the mean against open_clip's float32 features.
+PHOTOS is a folder of images. OpenVINO needs `openvino` and `nncf`, and torch.compile's int8 needs `torchao`. All sides
+get the same decoded batch, and the others get the tower with its shortened last block, as Keepsight runs it. The sides
+take turns, and each one's best turn counts. `cosine` is the mean against open_clip's float32 features, on images that
+no quantiser was calibrated on.
 """
 
+import contextlib
 import json
+import random
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from importlib.util import find_spec
+from collections.abc import Iterator
 from pathlib import Path
 
-import onnxruntime
 import torch
-from onnxruntime.quantization import quantize_dynamic
 from torch import Tensor
 
+from benchmarks import encoder_peers as peers
 from keepsight.artifacts.images import Blob
 from keepsight.backbones.backbone import Backbone
 from keepsight.backbones.fetch import save_backbone
@@ -29,8 +30,8 @@ from keepsight.distributed.device import native_precision
 from keepsight.inference import onnx_graph, onnx_int8
 from keepsight.pipeline.release import HOME
 
-IMAGES, TURNS = 8, 3
-Encoder = Callable[[], Tensor]
+BATCH, TURNS = 8, 4  # each turn has a batch of its own
+CALIBRATION_BATCHES = 4
 
 
 def fetched(name: str, out: Path) -> Path:
@@ -38,78 +39,71 @@ def fetched(name: str, out: Path) -> Path:
     return out
 
 
-def in_torch(backbone: Backbone, tower: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    with backbone.autocast():
-        return tower(x).float()
+def sides(model: Path, calibration: list[Tensor]) -> Iterator[peers.Side]:
+    """The first is the reference."""
+    (base := Backbone(model)).read_class_token_only()
+    tower, example, graph = base.model.visual, calibration[0][:2], model.with_name("float32.onnx")
+    precisions = list(dict.fromkeys(("float32", native_precision())))  # emulated bfloat16 would take minutes
+    yield from peers.in_torch(tower, precisions)
+    onnx_graph._trace(tower, example, "CLIP", graph)
+    yield from peers.in_onnxruntime(graph)
+    yield from peers.in_openvino(graph, precisions, calibration)
+    for precision in (*precisions, "int8"):
+        yield "Keepsight", precision, _ours(Backbone(model, precision=precision))
+    onnx_int8.quantise(tower)
+    tower(example)
+    onnx_graph._trace(tower, example, "CLIP", rounded := model.with_name("int8.onnx"))
+    yield "Keepsight's ONNX export", "int8", peers.session(rounded)
 
 
-def in_onnxruntime(path: Path, x: Tensor) -> Encoder:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(path, options)
-    return lambda: torch.from_numpy(session.run(None, {"prepared_images": x.numpy()})[0])
+def measure(encoders: list[peers.Side], batches: list[Tensor]) -> list[dict[str, object]]:
+    for _, _, encode in encoders:  # to warm up, and to compile
+        encode(batches[0])
+    turns = [[_timed(encode, batch) for _, _, encode in encoders] for batch in batches]
+    features = [torch.cat([turn[side][0] for turn in turns]) for side in range(len(encoders))]
+    return [
+        {
+            "runtime": runtime,
+            "precision": precision,
+            "images_per_second": BATCH / min(turn[side][1] for turn in turns),
+            "cosine": torch.cosine_similarity(features[side], features[0]).mean().item(),
+        }
+        for side, (runtime, precision, _) in enumerate(encoders)
+    ]
 
 
-def in_openvino(path: Path, x: Tensor, precision: str) -> Encoder:
-    import openvino
-
-    model = (core := openvino.Core()).read_model(path)
-    model.reshape(list(x.shape))
-    settings = {"INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": torch.get_num_threads()}
-    compiled = core.compile_model(model, "CPU", settings)
-    return lambda: torch.tensor(compiled(x.numpy())[0])
+def prepared(model: Path, photos: Path) -> list[Tensor]:
+    files = sorted(path for path in photos.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg", ".png"))
+    chosen = random.Random(0).sample(files, BATCH * (TURNS + CALIBRATION_BATCHES))
+    backbone = Backbone(model)
+    return list(backbone.normalised(backbone.pixels([Blob(path) for path in chosen])).split(BATCH))
 
 
-def sides(folder: Path, images: list[Blob], with_compile: bool) -> dict[tuple[str, str], Encoder]:
-    """By precision and name, a function that encodes the images."""
-    first = Backbone(model := fetched("clip-vit-b16", folder / "model"))
-    x, found = first.normalised(pixels := first.pixels(images)), {}
-    exact = dict.fromkeys(("float32", native_precision()))  # emulated bfloat16 would take minutes
-    for precision in exact:
-        plain = Backbone(model, precision=precision)
-        plain.speed_ups = False
-        found[precision, "open_clip"] = lambda plain=plain: in_torch(plain, plain.model.visual, x)
-    for precision in (*exact, "int8"):
-        ours = Backbone(model, precision=precision)
-        found[precision, "Keepsight"] = lambda ours=ours: ours.encode_frozen(pixels)[0]
-    first.read_class_token_only()
-    onnx_graph._trace(first.model.visual, x[:2], "CLIP", graph := folder / "float32.onnx")
-    found["float32", "ONNX Runtime"] = in_onnxruntime(graph, x)
-    for precision in exact if find_spec("openvino") else ():
-        found[precision, "OpenVINO"] = in_openvino(graph, x, {"float32": "f32", "bfloat16": "bf16"}[precision])
-    quantize_dynamic(graph, folder / "dynamic.onnx", op_types_to_quantize=["MatMul"], per_channel=True)
-    found["int8", "ONNX Runtime"] = in_onnxruntime(folder / "dynamic.onnx", x)
-    onnx_int8.quantise(first.model.visual)
-    first.model.visual(x[:1])
-    onnx_graph._trace(first.model.visual, x[:2], "CLIP", folder / "int8.onnx")
-    found["int8", "Keepsight's ONNX export"] = in_onnxruntime(folder / "int8.onnx", x)
-    if with_compile:
-        (base := Backbone(model, precision=native_precision())).read_class_token_only()
-        compiled = torch.compile(base.model.visual, options={"freezing": True})
-        found[native_precision(), "torch.compile"] = lambda: in_torch(base, compiled, x)
-    return found
+def _ours(backbone: Backbone) -> peers.Encoder:
+    backbone.read_class_token_only()
+    backbone.fix_weights()
+
+    def encode(x: Tensor) -> Tensor:
+        with backbone.autocast():
+            return backbone.model.visual(x).float()
+
+    return encode
 
 
-def timed(work: Encoder) -> tuple[Tensor, float]:
+def _timed(encode: peers.Encoder, batch: Tensor) -> tuple[Tensor, float]:
+    time.sleep(0.05)  # until the threads of the side before have stopped spinning
     started = time.perf_counter()
-    return work(), time.perf_counter() - started
+    return encode(batch), time.perf_counter() - started
+
+
+def main(photos: Path) -> list[dict[str, object]]:
+    with tempfile.TemporaryDirectory() as scratch, keeping_models(), torch.no_grad():
+        model = fetched("clip-vit-b16", Path(scratch) / "model")
+        batches = prepared(model, photos)
+        return measure(list(sides(model, batches[TURNS:])), batches[:TURNS])
 
 
 if __name__ == "__main__":
-    files = sorted(path for path in Path(sys.argv[1]).rglob("*") if path.is_file())
-    with tempfile.TemporaryDirectory() as scratch, keeping_models(), torch.no_grad():
-        chosen = [Blob(path) for path in files[:: len(files) // IMAGES][:IMAGES]]
-        encoders = sides(Path(scratch), chosen, "compile" in sys.argv)
-        firsts = {side: timed(encode) for side, encode in encoders.items()}
-        turns = [{side: timed(encode)[1] for side, encode in encoders.items()} for _ in range(TURNS)]
-    rows = [
-        {
-            "precision": side[0],
-            "runtime": side[1],
-            "images_per_second": IMAGES / min(turn[side] for turn in turns),
-            "first_call_seconds": seconds,
-            "cosine": torch.cosine_similarity(features, firsts["float32", "open_clip"][0]).mean().item(),
-        }
-        for side, (features, seconds) in firsts.items()
-    ]
+    with contextlib.redirect_stdout(sys.stderr):
+        rows = main(Path(sys.argv[1]))
     print(json.dumps(rows, indent=1))

@@ -1,8 +1,8 @@
-"""Zero-shot accuracy in float32 and in int8, as JSON.
+"""Accuracy in float32 and in int8, zero-shot and at 4 shots, with the `classifier` preset's model, as JSON.
 
-    python -m benchmarks.int8_accuracy BACKBONE IMAGES DATASET...
+    python -m benchmarks.int8_accuracy PROJECT
 
-Each DATASET is a folder that `keepsight add` reads. IMAGES of its test images are scored.
+PROJECT has the datasets of the few-shot study. The weights of int8 get 8 bits, as with VNNI, and then 7, as without.
 """
 
 import json
@@ -10,36 +10,41 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
+import numpy as np
+
+from benchmarks.rivals.samples import DESIGN, HELD_OUT, PAIR, PRACTICAL, Samples
+from benchmarks.rivals.trial import Trial
 from keepsight.artifacts.shards import Shards
-from keepsight.backbones.loading import keeping_models
-from keepsight.commands.bench.workload import Sizes, Workload
-from keepsight.data.ingest import Choices, ingest
-from keepsight.data.readers import detection
+from keepsight.backbones import int8
 from keepsight.data.sampling import scored_images
-from keepsight.data.sharding import write_shards
-from keepsight.features.store import MemoryStore
-from keepsight.scenarios.parts import encoding
+
+SHOTS, SCORED = 4, 250
+SIDES = {"float32": ("float32", None), "8 bits": ("int8", int8.EIGHT_BITS), "7 bits": ("int8", int8.SEVEN_BITS)}
 
 
-def measure(root: Path, name: str, images: int, datasets: Iterator[Path]) -> Iterator[dict[str, object]]:
-    layout = (load := Workload(root, Sizes(pretrained=name), "float32")).layout
-    backbones = {precision: load.backbone(precision) for precision in ("float32", "int8")}
-    for folder in datasets:
-        ingest(detection.read(folder, root), Choices(), layout.data / folder.name)
-        write_shards(layout.data / folder.name, layout.shards(folder.name))
-        chosen = scored_images(shards := Shards(layout.shards(folder.name)), None, images, "test", 0)
-        answers, row = [], {"dataset": folder.name, "backbone": name, "images": len(chosen.ids)}
-        for precision, backbone in backbones.items():
-            found = encoding.features(
-                backbone, MemoryStore(len(chosen.ids)), shards, chosen, root / precision / folder.name
-            )
-            answers.append((found.images @ found.texts.T).argmax(1))
-            row[precision] = 100 * (answers[-1] == found.labels).mean()
-        yield row | {"changed": int((answers[0] != answers[1]).sum())}
+class FewSamples(Samples):
+    def chosen(self, dataset: str, shards: Shards, split: str, places: np.ndarray) -> np.ndarray:
+        if split == "train":
+            return np.flatnonzero(places[:, 0] < SHOTS)
+        return scored_images(shards, None, SCORED, "test", 0).ids
+
+
+def measure(project: Path, scratch: Path) -> Iterator[dict[str, object]]:
+    for side, (precision, largest) in SIDES.items():
+        samples = FewSamples(project, PAIR, precision, kept_in=scratch / side)
+        with mock.patch.object(int8, "largest_weight", return_value=largest):
+            for dataset in (*PRACTICAL, *DESIGN, *HELD_OUT):
+                trial = Trial(samples, dataset, "keepsight", SHOTS, seed=0)
+                frozen = (trial.scored.outputs @ samples.texts(dataset).T).argmax(1) == trial.scored.labels
+                taught, _ = trial.answers(trial.drawn)
+                accuracies = {"zero_shot": 100 * frozen.mean(), "few_shot": 100 * taught.mean()}
+                yield {"side": side, "dataset": dataset, "images": len(taught), **accuracies}
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch, keeping_models():
-        rows = measure(Path(scratch), sys.argv[1], int(sys.argv[2]), map(Path, sys.argv[3:]))
-        print(json.dumps(list(rows), indent=1))
+    if int8.largest_weight() != int8.EIGHT_BITS:
+        sys.exit("This processor has no VNNI, and so cannot multiply weights of 8 bits exactly.")
+    with tempfile.TemporaryDirectory() as folder:
+        print(json.dumps(list(measure(Path(sys.argv[1]), Path(folder))), indent=1))

@@ -13,7 +13,6 @@ from keepsight import Classifier, Tagger
 from keepsight.artifacts.checkpoint import Checkpoint
 from keepsight.backbones.backbone import Backbone
 from keepsight.commands.export import export
-from keepsight.errors import KeepsightError
 from keepsight.learning import configuration
 from keepsight.learning.method import cosines
 from keepsight.methods.l2p import most_frequent
@@ -177,8 +176,3 @@ def test_it_exports_to_onnx(request, tmp_path, data, name):
     (workspace.layout.results / "summary.txt").touch()
     export(workspace.layout, tmp_path / "graph", onnx=True)
     assert (tmp_path / "graph/classes.txt").read_text().split() == list(tiny.CLASSES)
-
-
-def test_int8_is_refused_before_any_work(clip_source):
-    with pytest.raises(KeepsightError, match="has no gradients"):
-        Classifier(f"local-dir:{clip_source}", "l2p", precision="int8").fit(*photos(tiny.CLASSES[:2], range(2)))

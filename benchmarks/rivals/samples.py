@@ -58,10 +58,25 @@ class Photos:
 class Samples:
     """Those of one backbone. They stay in the project's `features/`. Delete that when the encoder changes."""
 
-    def __init__(self, project: Path, backbone: str, precision: str = "bfloat16", size: int | None = 224) -> None:
-        self.layout, self._folder = Layout(project), project / "features" / f"{Path(backbone).name}-{precision}"
+    def __init__(
+        self,
+        project: Path,
+        backbone: str,
+        precision: str = "bfloat16",
+        size: int | None = 224,
+        kept_in: Path | None = None,
+    ) -> None:
+        self.layout = Layout(project)
+        self._folder = kept_in or project / "features" / f"{Path(backbone).name}-{precision}"
         self.model = FrozenModel.named(backbone, self.layout.pipeline / "backbones.yaml", size, precision, WHOLE)
         self.photos, self.texts, self.card = lru_cache(12)(self._photos), cache(self._texts), cache(self._card)
+
+    def chosen(self, dataset: str, shards: Shards, split: str, places: np.ndarray) -> np.ndarray:
+        """The ids of the images to encode. `places` has their ranks in each draw."""
+        if split == "train":
+            return np.flatnonzero((places.min(1) < MOST_SHOTS) | (places[:, 0] < POOLS.get(dataset, 0)))
+        side = "test" if split == "test" else "validation"
+        return scored_images(shards, MOST_SCORED[split].get(dataset), None, side, 0).ids
 
     def _card(self, dataset: str) -> Card:
         return Card.load(self.layout.data / dataset)
@@ -81,17 +96,13 @@ class Samples:
 
     @torch.no_grad()
     def _encoded(self, dataset: str, split: str) -> Photos:
-        if not (folder := self._folder.parent / "shards" / dataset).is_dir():
+        if not (folder := self.layout.root / "features" / "shards" / dataset).is_dir():
             write_shards(self.layout.data / dataset, folder.with_suffix(".draft"), WHOLE)
             folder.with_suffix(".draft").rename(folder)
         shards = Shards(folder)
         labels = shards.labels(split)
         places = np.column_stack([ranks(labels, seed) for seed in range(SEEDS)])
-        if split == "train":
-            ids = np.flatnonzero((places.min(1) < MOST_SHOTS) | (places[:, 0] < POOLS.get(dataset, 0)))
-        else:
-            side = "test" if split == "test" else "validation"
-            ids = scored_images(shards, MOST_SCORED[split].get(dataset), None, side, 0).ids
+        ids = self.chosen(dataset, shards, split, places)
         pixels, blobs = shards.pixels(split, ids), shards.blobs(split, ids)
         outputs, inner = zip(*encoded(self.model.untouched, MemoryStore(0), pixels, blobs, WHOLE), strict=True)
         return Photos(labels[ids], np.stack(outputs), np.stack(inner), places[ids])

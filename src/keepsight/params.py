@@ -301,7 +301,7 @@ class Params(BaseModel):
         if "{}" in self.prompts and self.scenario == "generation":
             raise ValueError("a template in `prompts` words class names, and a model that writes text has none")
         if self.precision == "int8" and self.scenario == "generation":
-            raise ValueError("`precision: int8` serves methods on frozen features, and no model that writes text")
+            raise ValueError("`precision: int8` serves models that classify, and no model that writes text")
         if self.score_after == "last" and self.scenario != "class_incremental":
             raise ValueError("`score_after: last` serves the class_incremental scenario only")
         return self

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -122,6 +122,11 @@ class Backbone:
             frozen.accelerate(self.model, "bfloat16" if self._bfloat16 else "float32")
         elif self.speed_ups and self._bfloat16:
             blocks.store_in_bfloat16(self.model)
+
+    def has_in_image_tower(self, parameters: Iterable[Tensor]) -> bool:
+        """Whether one of these is that tower's own, and not one that a method has put into it."""
+        pretrained = {parameter for parameter in parameters if PRETRAINED in vars(parameter)}
+        return bool(pretrained) and not pretrained.isdisjoint(self.model.visual.parameters())
 
     def split(self, work: Callable[..., Rows], *columns: Any) -> Rows:
         """`work(*columns)`, shared among the processes, and in micro-batches."""
@@ -278,8 +283,8 @@ class Backbone:
 
     def _load(self) -> Any:
         model = self.weights.model(self.image_size)
-        if self.precision == "int8":  # the text tower has little to do, and stays in float32
-            frozen.accelerate(model.to(self.device).visual, "int8")
+        if self.precision == "int8":
+            frozen.accelerate(model.to(self.device), "int8")
         return model
 
     def _checkpointed(self, model: Any) -> list[Any]:

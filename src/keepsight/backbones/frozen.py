@@ -11,9 +11,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
 
-from keepsight.backbones.kernels import Int8Matrix, Matrix, no_gradient
+from keepsight.backbones.attention import attended
+from keepsight.backbones.int8 import Int8Matrix
+from keepsight.backbones.kernels import Matrix, has_bfloat16
 
 QUICK_GELU = 1.702  # QuickGELU(x) = x sigmoid(1.702 x) = SiLU(1.702 x) / 1.702
 Make = Callable[[Callable[[], tuple[Tensor, Tensor | None]]], Matrix]
@@ -25,7 +26,9 @@ def accelerate(tower: nn.Module, precision: str) -> None:
     if precision != "int8":
         make = partial(Matrix, dtype=getattr(torch, precision))
     for module in tower.modules():
-        if "forward" not in vars(module) and (fast := _fast(module, make)):
+        if "forward" in vars(module):
+            continue
+        if fast := _patches(module, precision) if _cuts_patches(module) else _fast(module, make):
             module.forward = _Forward(module, fast, precision)
 
 
@@ -57,8 +60,6 @@ class _Forward:
         if torch.compiler.is_exporting():
             return self._traceable
         if torch.is_grad_enabled() and any(one.requires_grad for one in module.parameters()):
-            if self._precision == "int8":
-                raise no_gradient("This method")
             return False
         in_bfloat16 = torch.is_autocast_enabled(x.device.type)
         return in_bfloat16 == (self._precision == "bfloat16") and _fingerprint(module) == self._weights
@@ -71,15 +72,41 @@ def _fingerprint(module: nn.Module) -> list[tuple[int, int]]:
 
 def _fast(module: nn.Module, make: Make) -> Callable[..., Tensor] | None:
     if type(module) is nn.Linear:
-        return _linear(module, make)
+        return make(partial(_weight_and_bias, module))
     if is_plain_attention(module):
         return _attention(module, make)
+    if _is_plain_timm_attention(module):
+        return _timm_attention(module, make)
     parts = [type(part).__name__ for part in module.children()] if type(module) is nn.Sequential else []
     return _feed_forward(module, make) if parts == ["Linear", "QuickGELU", "Linear"] else None
 
 
-def _linear(layer: nn.Linear, make: Make) -> Callable[..., Tensor]:
-    return make(lambda: (layer.weight.detach(), None if layer.bias is None else layer.bias.detach()))
+def _weight_and_bias(layer: Any) -> tuple[Tensor, Tensor | None]:
+    return layer.weight.detach().flatten(1), None if layer.bias is None else layer.bias.detach()
+
+
+def _cuts_patches(module: Any) -> bool:
+    plain = type(module) is nn.Conv2d and module.padding == (0, 0) and module.dilation == (1, 1) and module.groups == 1
+    return bool(plain and module.stride == module.kernel_size != (1, 1))
+
+
+def _patches(layer: Any, precision: str) -> Callable[..., Tensor]:
+    """A convolution whose windows do not overlap is one product. In 8 bits, it would lose a smooth image's details."""
+    given = torch.bfloat16 if precision == "bfloat16" else torch.float32
+    dtype = torch.bfloat16 if precision == "int8" and layer.weight.is_cpu and has_bfloat16() else given
+    matrix = Matrix(partial(_weight_and_bias, layer), dtype)
+    height, width = layer.kernel_size
+
+    def forward(x: Tensor) -> Tensor:
+        rows, columns = x.shape[2] // height, x.shape[3] // width
+        grid = (
+            x.to(dtype)[:, :, : rows * height, : columns * width]
+            .unflatten(3, (columns, width))
+            .unflatten(2, (rows, height))
+        )
+        return matrix(grid.permute(0, 2, 4, 1, 3, 5).flatten(3)).to(given).permute(0, 3, 1, 2)
+
+    return forward
 
 
 def _feed_forward(branch: nn.Module, make: Make) -> Callable[..., Tensor]:
@@ -105,40 +132,60 @@ def is_plain_attention(module: Any) -> bool:
     )
 
 
+def _is_plain_timm_attention(module: nn.Module) -> bool:
+    """With no norm or gate of its own."""
+    layers = {name for name, part in module.named_children() if not isinstance(part, nn.Identity | nn.Dropout)}
+    kind = f"{type(module).__module__}.{type(module).__name__}"
+    return kind == "timm.layers.attention.Attention" and layers == {"qkv", "proj"}
+
+
+def _scaling_queries(weight: Tensor, bias: Tensor | None, scale: float, rows: slice) -> tuple[Tensor, Tensor]:
+    """Some rows of the stacked matrices of queries, keys and values, with the queries' scale in them."""
+    factors = weight.new_ones(len(weight))
+    factors[: len(weight) // 3] = scale
+    offsets = torch.zeros_like(factors) if bias is None else bias.detach()
+    return weight.detach()[rows] * factors[rows, None], (offsets * factors)[rows]
+
+
 def _attention(attention: Any, make: Make) -> Callable[..., Tensor]:
-    """Queries, keys and values are one product, and the queries' scale is in its matrix."""
+    """Queries, keys and values are one product."""
     width, heads = attention.in_proj_weight.shape[1], attention.num_heads
 
-    def read(rows: slice) -> tuple[Tensor, Tensor]:
-        weight, bias = attention.in_proj_weight.detach().clone(), attention.in_proj_bias.detach().clone()
-        weight[:width] *= attention.scale
-        bias[:width] *= attention.scale
-        return weight[rows], bias[rows]
+    def matrix(first: int, end: int) -> Matrix:
+        rows = slice(first * width, end * width)
+        return make(lambda: _scaling_queries(attention.in_proj_weight, attention.in_proj_bias, attention.scale, rows))
 
-    together, *apart = (
-        make(partial(read, rows)) for rows in (slice(None), *(slice(n * width, (n + 1) * width) for n in range(3)))
-    )
+    together, queries, keys_and_values = matrix(0, 3), matrix(0, 1), matrix(1, 3)
 
     def forward(
         x: Tensor, k_x: Tensor | None = None, v_x: Tensor | None = None, attn_mask: Tensor | None = None
     ) -> Tensor:
-        inputs = [x if one is None else one for one in (x, k_x, v_x)]
-        if all(one is x for one in inputs):
+        k_x, v_x = x if k_x is None else k_x, x if v_x is None else v_x
+        if k_x is not v_x:
+            own: Tensor = type(attention).forward(attention, x, k_x, v_x, attn_mask)
+            return own
+        if k_x is x:
             q, k, v = together(x).unflatten(-1, (3, heads, -1)).unbind(2)
         else:
-            q, k, v = (matrix(one).unflatten(-1, (heads, -1)) for matrix, one in zip(apart, inputs, strict=True))
+            q = queries(x).unflatten(-1, (heads, -1))
+            k, v = keys_and_values(k_x).unflatten(-1, (2, heads, -1)).unbind(2)
         if attn_mask is not None and attn_mask.ndim == 3:
             attn_mask = attn_mask.unflatten(0, (-1, heads))
-        mixed = attended(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), attn_mask)
-        output: Tensor = attention.out_proj(mixed.transpose(1, 2).flatten(2))
+        output: Tensor = attention.out_proj(attended(q, k, v, attn_mask, isinstance(together, Int8Matrix)))
         return output
 
     return forward
 
 
-def attended(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
-    """Each is [B, heads, N, d], and q is scaled. In bfloat16 on a CPU, the fused kernel is twice as slow."""
-    if q.dtype != torch.bfloat16 or not q.is_cpu or (mask is not None and mask.dtype == torch.bool):
-        return scaled_dot_product_attention(q, k, v, mask, scale=1.0)
-    scores = q @ k.contiguous().mT
-    return (scores if mask is None else scores + mask).softmax(-1) @ v
+def _timm_attention(attention: Any, make: Make) -> Callable[..., Tensor]:
+    together = make(lambda: _scaling_queries(attention.qkv.weight, attention.qkv.bias, attention.scale, slice(None)))
+
+    def forward(x: Tensor, attn_mask: Tensor | None = None, is_causal: bool = False) -> Tensor:
+        if attn_mask is not None or is_causal:
+            own: Tensor = type(attention).forward(attention, x, attn_mask, is_causal)
+            return own
+        q, k, v = together(x).unflatten(-1, (3, attention.num_heads, -1)).unbind(2)
+        output: Tensor = attention.proj(attended(q, k, v, None, isinstance(together, Int8Matrix)))
+        return output
+
+    return forward

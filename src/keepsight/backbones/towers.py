@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from keepsight.backbones.attention import attended
 from keepsight.backbones.blocks import run_block
-from keepsight.backbones.frozen import attended, is_plain_attention
+from keepsight.backbones.frozen import is_plain_attention
 from keepsight.errors import KeepsightError
 
 Weight = tuple[nn.Module, str]  # a module, and the name of one of its parameters
@@ -150,8 +151,8 @@ class TimmBlock(FeedForward):
 def _after_prefix(attention: Any, q: Tensor, k: Tensor, v: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     """Multi-head attention of q over `keys` and k, and `values` and v. [B, N or L, width] each -> [B, N, width]."""
     k, v = torch.cat([keys.to(k.dtype), k], dim=1), torch.cat([values.to(v.dtype), v], dim=1)
-    q, k, v = (one.unflatten(-1, (attention.num_heads, -1)).transpose(1, 2) for one in (q * attention.scale, k, v))
-    return attended(q, k, v, None).transpose(1, 2).flatten(2)
+    q, k, v = (one.unflatten(-1, (attention.num_heads, -1)) for one in (q * attention.scale, k, v))
+    return attended(q, k, v, None)
 
 
 def _open_clip(block: Any) -> Block | None:

@@ -108,7 +108,7 @@ def use(
     score_ahead: Annotated[bool | None, Option(help="Score appended datasets before they are learned too.")] = None,
     tagging: Annotated[str | None, Option(help="own for fitted thresholds on all photos, or paper.")] = None,
     tuning: Annotated[str | None, Option(help="auto to fit the data, paper, small, few-shot or x-tail.")] = None,
-    precision: Annotated[str | None, Option(help="float32, bfloat16, or int8 for a method on frozen features.")] = None,
+    precision: Annotated[str | None, Option(help="float32, bfloat16 or int8.")] = None,
     seed: Annotated[int | None, Option(min=0, help="The seed of training.")] = None,
     processes: Annotated[int | None, Option(min=1, help="One for each GPU.")] = None,
     micro_batch: Annotated[int | None, Option(min=0, help="Images in a tower at once; 0 for a whole batch.")] = None,

@@ -21,7 +21,6 @@ from keepsight.artifacts.checkpoint import STATE_FILE, Checkpoint
 from keepsight.artifacts.facts import Change
 from keepsight.artifacts.storage import damaged, write_bytes
 from keepsight.backbones.backbone import Backbone
-from keepsight.backbones.kernels import no_gradient
 from keepsight.errors import KeepsightError
 from keepsight.learning import accounting, configuration, left_out, tuning
 from keepsight.learning.course import Course
@@ -197,9 +196,12 @@ class Core:
 
     def _new_method(self, restored: bool, blank: Tensor | None = None) -> Learner[Any]:
         method, backbone = configuration.build(self.checkpoint.config), self.backbone()
-        if backbone.precision == "int8" and method.trains_image_tower():
-            raise no_gradient(self.checkpoint.method)
         method.attach(backbone)
+        if backbone.precision == "int8" and backbone.has_in_image_tower(method.learned.parameters()):
+            raise KeepsightError(
+                f"{self.checkpoint.method} trains the image tower's own weights, which `precision: int8` cannot do. "
+                "Choose float32 or bfloat16, or a method that adds adapters or prompts."
+            )
         method.learned.to(backbone.device).requires_grad_(False).eval()
         fitted, state = Fitted.take(self.state if restored else {})
         if isinstance(method, MultiLabelMethod):

@@ -72,7 +72,7 @@ class Learner(ABC, Generic[Lesson]):
         """Before any long work: raise ValueError for settings that do not fit each other, or the classes to come."""
 
     def trains_image_tower(self) -> bool:
-        """Whether gradients pass through it. `precision: int8` is then refused before any work."""
+        """Whether gradients pass through it. A task then needs its images, and not their frozen features alone."""
         return False
 
     def by_dataset(self) -> dict[str, dict[str, Any]]:
