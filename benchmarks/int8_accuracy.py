@@ -19,6 +19,7 @@ from benchmarks.rivals.trial import Trial
 from keepsight.artifacts.shards import Shards
 from keepsight.backbones import int8
 from keepsight.data.sampling import scored_images
+from keepsight.inference import frozen_model
 
 SHOTS, SCORED = 4, 250
 SIDES = {"float32": ("float32", None), "8 bits": ("int8", int8.EIGHT_BITS), "7 bits": ("int8", int8.SEVEN_BITS)}
@@ -33,6 +34,7 @@ class FewSamples(Samples):
 
 def measure(project: Path, scratch: Path) -> Iterator[dict[str, object]]:
     for side, (precision, largest) in SIDES.items():
+        frozen_model._untouched.cache_clear()  # it would keep the weights as the side before has rounded them
         samples = FewSamples(project, PAIR, precision, kept_in=scratch / side)
         with mock.patch.object(int8, "largest_weight", return_value=largest):
             for dataset in (*PRACTICAL, *DESIGN, *HELD_OUT):

@@ -99,11 +99,8 @@ def _patches(layer: Any, precision: str) -> Callable[..., Tensor]:
 
     def forward(x: Tensor) -> Tensor:
         rows, columns = x.shape[2] // height, x.shape[3] // width
-        grid = (
-            x.to(dtype)[:, :, : rows * height, : columns * width]
-            .unflatten(3, (columns, width))
-            .unflatten(2, (rows, height))
-        )
+        covered = x.to(dtype)[:, :, : rows * height, : columns * width]
+        grid = covered.unflatten(3, (columns, width)).unflatten(2, (rows, height))
         return matrix(grid.permute(0, 2, 4, 1, 3, 5).flatten(3)).to(given).permute(0, 3, 1, 2)
 
     return forward
