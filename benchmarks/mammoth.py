@@ -1,9 +1,10 @@
-"""Whole runs of MoE-Adapters and of frozen CLIP, in Keepsight and in Mammoth, as JSON.
+"""Whole runs of MoE-Adapters in Keepsight and in Mammoth, as JSON.
 
     python -m benchmarks.mammoth MAMMOTH_CLONE DATASET [IMAGES_A_CLASS]
 
 DATASET has train/CLASS/ and test/CLASS/ folders. Both sides learn its first ten classes as five tasks, with CLIP
-ViT-B/32 in float32, which is Mammoth's precision on a CPU. The Python that runs this needs Mammoth's packages.
+ViT-B/32. Mammoth runs in float32, which is its precision on a CPU, and Keepsight in float32 and in int8. The Python
+that runs this needs Mammoth's packages.
 """
 
 import json
@@ -47,14 +48,14 @@ def trimmed(clone: Path, out: Path) -> Path:
     return out
 
 
-def in_mammoth(clone: Path, photos: Path, weights: Path, arguments: list[str | Path]) -> dict[str, float]:
-    words = [Path(__file__).with_name("mammoth_side.py"), photos, weights, *COMMON.split(), *arguments]
+def in_mammoth(clone: Path, photos: Path, arguments: list[str | Path]) -> dict[str, float]:
+    words = [Path(__file__).with_name("mammoth_side.py"), photos, *COMMON.split(), *arguments]
     started = time.perf_counter()
     done = subprocess.run([sys.executable, *words], cwd=clone, capture_output=True, text=True, check=False)
     if done.returncode:
         sys.exit(done.stderr[-3000:])
     accuracy = re.findall(r"\[Class-IL\]: ([\d.]+)", done.stderr + done.stdout)[-1]
-    return {"mammoth_seconds": time.perf_counter() - started, "mammoth_accuracy": float(accuracy)}
+    return {"seconds": time.perf_counter() - started, "accuracy": float(accuracy)}
 
 
 def measure(clone: Path, dataset: Path, images: int, root: Path) -> Iterator[dict[str, object]]:
@@ -62,21 +63,21 @@ def measure(clone: Path, dataset: Path, images: int, root: Path) -> Iterator[dic
     clone = trimmed(clone, root / "mammoth")
     state = load_file(load.layout.backbone / WEIGHTS_FILE)
     torch.save({name.removeprefix("text."): one for name, one in state.items()}, weights := root / "openai.pt")
-    runs = {
-        "moe-adapters": (["--model", "moe-adapters", "--clip_backbone", weights, "--eval_future", "0"], SAME_WORK),
-        "zero-shot": (["--model", "clip", "--clip_backbone", "ViT-B/32", "--n_epochs", "0"], []),
-    }
-    for method, (arguments, bindings) in runs.items():
-        theirs = in_mammoth(clone, photos, weights, arguments)
-        # Each run has a dataset of its own, so that the second finds no features in DVC's cache.
-        templates = ["a photo of a {}" + "." * bool(bindings)]
-        ingest(detection.read(photos, root), Choices(known_templates=templates), load.layout.data / method)
-        seconds, layout = load.whole_run(method, Dataset(method, [], [], []), 5, bindings=bindings)
+    arguments = ["--model", "moe-adapters", "--clip_backbone", weights, "--eval_future", "0"]
+    yield {"program": "Mammoth", "precision": "float32", **in_mammoth(clone, photos, arguments)}
+    for precision in ("float32", "int8"):
+        # Each run has a dataset of its own, so that the second finds no shards in DVC's cache.
+        ingest(
+            detection.read(photos, root), Choices(known_templates=["a photo of a {}."]), load.layout.data / precision
+        )
+        learned = Dataset(precision, [], [], [])
+        seconds, layout = load.whole_run("moe-adapters", learned, 5, bindings=SAME_WORK, precision=precision)
         accuracy = read_json(layout.results / "summary.json")["last_accuracy"]
-        yield {"method": method, "images": 10 * images, "seconds": seconds, "accuracy": accuracy, **theirs}
+        figures = {"seconds": seconds, "accuracy": accuracy, "stages": load.stage_seconds(layout)}
+        yield {"program": "Keepsight", "precision": precision, **figures}
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        count = int(sys.argv[3]) if sys.argv[3:] else 8
+        count = int(sys.argv[3]) if sys.argv[3:] else 20
         print(json.dumps(list(measure(*map(Path, sys.argv[1:3]), count, Path(scratch))), indent=1))

@@ -1,23 +1,20 @@
-"""Mammoth's own main.py on a folder of photos and local weights. `benchmarks.mammoth` starts it in Mammoth's clone.
+"""Mammoth's own main.py on a folder of photos. `benchmarks.mammoth` starts it in Mammoth's clone.
 
-python mammoth_side.py PHOTOS WEIGHTS [Mammoth's arguments]
+python mammoth_side.py PHOTOS [Mammoth's arguments]
 """
 
 import sys
 from pathlib import Path
 
 import numpy as np
-import torch
 from PIL import Image
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 sys.path[0] = str(Path.cwd())
-PHOTOS, WEIGHTS = map(Path, sys.argv[1:3])
-del sys.argv[1:3]
+PHOTOS = Path(sys.argv.pop(1))
 
-import clip  # noqa: E402
 import main  # noqa: E402
 from datasets import register_dataset  # noqa: E402
 from datasets.utils.continual_dataset import ContinualDataset, store_masked_loaders  # noqa: E402
@@ -29,7 +26,7 @@ class Split(Dataset):
     def __init__(self, name: str) -> None:
         files = sorted((PHOTOS / name).glob("*/*"))
         self.data, self.targets = np.array(list(map(str, files))), [CLASSES.index(one.parent.name) for one in files]
-        self.is_training, self.transform = name == "train", None  # both methods put CLIP's transform here
+        self.is_training, self.transform = name == "train", None  # the method puts CLIP's transform here
 
     def __len__(self) -> int:
         return len(self.data)
@@ -54,11 +51,5 @@ class Photos(ContinualDataset):
     get_loss = staticmethod(lambda: cross_entropy)
 
 
-def local_clip(*_: object, **__: object) -> tuple[object, object]:
-    """Mammoth's `clip` method takes only names to download. This is what OpenAI's `load` gives on a CPU."""
-    return clip.model.build_model(torch.load(WEIGHTS)).float(), clip.clip._transform(224)
-
-
 if __name__ == "__main__":
-    clip.load = local_clip
     main.main()

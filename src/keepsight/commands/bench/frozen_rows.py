@@ -55,22 +55,39 @@ def int8_speedup(load: Workload) -> Row:
     return Row(exact_seconds / seconds, f"{len(data.test)} JPEG files, against our own float32; the best of 2", details)
 
 
+class ZeroShot:
+    """Scoring one set as a whole command, on both sides. Each gives its seconds, and the cosines [images, classes]."""
+
+    def __init__(self, load: Workload) -> None:
+        self._load = load
+        self.data = load.dataset("scored", load.sizes.classes, 0, load.sizes.scored, TEMPLATES)
+        self._unused = load.dataset("unused", 2, 1, 2)  # a run names a dataset to learn, though this one stops before
+
+    def ours(self, precision: str) -> tuple[float, Tensor, dict[str, float]]:
+        """Also the seconds of each stage."""
+        values = {"upstream": [self.data.name], "precision": precision}
+        seconds, layout = self._load.whole_run("zero-shot", self._unused, 1, "zero_shot", **values)
+        found = Features.load(layout.zero_shot(self.data.name))
+        cosines = normalize(torch.from_numpy(found.images)) @ torch.from_numpy(found.texts).T
+        return seconds, cosines[found.ids.argsort()], self._load.stage_seconds(layout)
+
+    def theirs(self, precision: str) -> tuple[float, Tensor]:
+        data = self.data
+        return self._load.plain_run("zero_shot", precision, test=data.test, classes=data.classes, templates=TEMPLATES)
+
+
 def zero_shot_speedup(load: Workload) -> Row:
     if not find_spec("clip_benchmark"):
         return Row(None, "clip_benchmark is not installed", {})
-    data = load.dataset("scored", load.sizes.classes, 0, load.sizes.scored, TEMPLATES)
-    unused = load.dataset("unused", 2, 1, 2)  # a run names a dataset to learn, though this one stops before it
-    seconds, layout = load.whole_run("zero-shot", unused, 1, until="zero_shot", upstream=[data.name])
-    ours = Features.load(layout.zero_shot(data.name))
-    cosines = normalize(torch.from_numpy(ours.images)) @ torch.from_numpy(ours.texts).T
+    work = ZeroShot(load)
+    seconds, cosines, stages = work.ours(load.precision)
 
     def plain(precision: str) -> tuple[float, float]:
-        test = [data.test[number] for number in ours.ids]
-        spent, theirs = load.plain_run("zero_shot", precision, test=test, classes=data.classes, templates=TEMPLATES)
+        spent, theirs = work.theirs(precision)
         return spent, difference(cosines, theirs, load.precision, "zero-shot scores")
 
-    workload = f"{len(data.classes)} classes, {len(TEMPLATES)} templates, {len(ours.ids)} images"
-    return speedup(load.precision, seconds, plain, workload, load.also_float32, stages=load.stage_seconds(layout))
+    workload = f"{len(work.data.classes)} classes, {len(TEMPLATES)} templates, {len(cosines)} images"
+    return speedup(load.precision, seconds, plain, workload, load.also_float32, stages=stages)
 
 
 def frozen_sequence_speedup(load: Workload) -> Row:
