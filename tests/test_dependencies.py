@@ -46,7 +46,9 @@ def test_imports_point_down_and_only_the_benchmark_imports_methods():
             continue
         own = name.split(".")[1]
         allowed = layers[layers.index(own if own in layers else "distributed") :]
-        if own != "methods" and not name.startswith("keepsight.commands.bench"):
+        if name.startswith("keepsight.commands.bench"):
+            allowed = layers  # it tries the methods, and their contract
+        elif own != "methods":
             allowed = [one for one in allowed if one != "methods"]
         for imported in imports_of(name, path):
             layer = imported.split(".")[1] if imported.startswith("keepsight.") else None

@@ -45,14 +45,6 @@ def shorten_last_block(tower: nn.Module) -> None:
         block.forward = partial(forward, block)
 
 
-def store_in_bfloat16(tower: nn.Module) -> None:
-    """Round the matrices once, as autocast would on every pass. The tower can then no longer be trained."""
-    for module in tower.modules():
-        weight = module.weight if isinstance(module, nn.Linear) else getattr(module, "in_proj_weight", None)
-        if weight is not None:
-            weight.data = weight.data.bfloat16()
-
-
 def unfuse_attention(model: nn.Module) -> None:
     """In bfloat16 on a CPU, two matrix products take two thirds of the fused kernel's time, and a third in training."""
     for module in model.modules():

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import layer_norm
 
 from keepsight.backbones.attention import attended
 from keepsight.backbones.int8 import Int8Matrix
@@ -26,9 +27,7 @@ def accelerate(tower: nn.Module, precision: str) -> None:
     if precision != "int8":
         make = partial(Matrix, dtype=getattr(torch, precision))
     for module in tower.modules():
-        if "forward" in vars(module):
-            continue
-        if fast := _patches(module, precision) if _cuts_patches(module) else _fast(module, make):
+        if "forward" not in vars(module) and (fast := _outside_products(module, precision) or _fast(module, make)):
             module.forward = _Forward(module, fast, precision)
 
 
@@ -70,6 +69,11 @@ def _fingerprint(module: nn.Module) -> list[tuple[int, int]]:
     return [(id(one), 0 if one.is_inference() else one._version) for one in module.parameters()]
 
 
+def _kind(module: nn.Module) -> str:
+    """By name, as importing a library to compare classes takes seconds."""
+    return f"{type(module).__module__}.{type(module).__name__}"
+
+
 def _fast(module: nn.Module, make: Make) -> Callable[..., Tensor] | None:
     if type(module) is nn.Linear:
         return make(partial(_weight_and_bias, module))
@@ -79,6 +83,27 @@ def _fast(module: nn.Module, make: Make) -> Callable[..., Tensor] | None:
         return _timm_attention(module, make)
     parts = [type(part).__name__ for part in module.children()] if type(module) is nn.Sequential else []
     return _feed_forward(module, make) if parts == ["Linear", "QuickGELU", "Linear"] else None
+
+
+def _outside_products(module: Any, precision: str) -> Callable[..., Tensor] | None:
+    """The layers that `make` has no part in."""
+    if _cuts_patches(module):
+        return _patches(module, precision)
+    is_norm = _kind(module) == "open_clip.layers.LayerNorm"
+    return _norm(module) if is_norm and precision == "bfloat16" and module.weight.is_cuda else None
+
+
+def _norm(layer: Any) -> Callable[..., Tensor]:
+    """On a card, autocast would copy a bfloat16 input to float32 and back. The kernel adds up in float32 anyway."""
+    weight, bias = layer.weight.detach().bfloat16(), layer.bias.detach().bfloat16()
+
+    def forward(x: Tensor) -> Tensor:
+        if x.dtype != torch.bfloat16:
+            return layer_norm(x, layer.normalized_shape, layer.weight, layer.bias, layer.eps)
+        with torch.autocast(x.device.type, enabled=False):
+            return layer_norm(x, layer.normalized_shape, weight, bias, layer.eps)
+
+    return forward
 
 
 def _weight_and_bias(layer: Any) -> tuple[Tensor, Tensor | None]:
@@ -119,8 +144,7 @@ def _feed_forward(branch: nn.Module, make: Make) -> Callable[..., Tensor]:
 def is_plain_attention(module: Any) -> bool:
     """open_clip's, with none of its options."""
     return (
-        type(module).__module__ == "open_clip.transformer"
-        and type(module).__name__ == "Attention"
+        _kind(module) == "open_clip.transformer.Attention"
         and module.in_proj_weight is not None
         and module.in_proj_bias is not None
         and module.logit_scale is None
@@ -132,8 +156,7 @@ def is_plain_attention(module: Any) -> bool:
 def _is_plain_timm_attention(module: nn.Module) -> bool:
     """With no norm or gate of its own."""
     layers = {name for name, part in module.named_children() if not isinstance(part, nn.Identity | nn.Dropout)}
-    kind = f"{type(module).__module__}.{type(module).__name__}"
-    return kind == "timm.layers.attention.Attention" and layers == {"qkv", "proj"}
+    return _kind(module) == "timm.layers.attention.Attention" and layers == {"qkv", "proj"}
 
 
 def _scaling_queries(weight: Tensor, bias: Tensor | None, scale: float, rows: slice) -> tuple[Tensor, Tensor]:

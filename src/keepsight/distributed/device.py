@@ -83,12 +83,14 @@ def _set_switches() -> ExitStack:
     undo = ExitStack()
     backends: Any = torch.backends
     cudnn = backends.cudnn
+    deterministic: Any = torch.utils.deterministic
     undo.callback(
         torch.use_deterministic_algorithms,
         torch.are_deterministic_algorithms_enabled(),
         warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
     )
     undo.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+    undo.callback(setattr, deterministic, "fill_uninitialized_memory", deterministic.fill_uninitialized_memory)
     # torch has a newer and an older set of TF32 switches, and refuses to read the older once the two disagree.
     for part in (backends.cuda.matmul, backends.mkldnn.matmul, cudnn.conv, cudnn.rnn):
         undo.callback(setattr, part, "fp32_precision", part.fp32_precision)
@@ -97,6 +99,7 @@ def _set_switches() -> ExitStack:
     with suppress(RuntimeError):
         undo.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
     torch.use_deterministic_algorithms(True)
+    deterministic.fill_uninitialized_memory = False  # it writes every new tensor once more, and nothing reads that
     torch.set_float32_matmul_precision("highest")
     cudnn.benchmark = cudnn.allow_tf32 = False
     cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"

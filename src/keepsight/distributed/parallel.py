@@ -36,6 +36,14 @@ def run_jobs(work: Callable[[Job], Result], jobs: Sequence[Job], title: str) -> 
         yield from track(results, title, len(jobs))
 
 
+def in_lasting_processes(work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
+    """For many short calls in a row. The workers wait some minutes for the next."""
+    from joblib import Parallel, delayed
+
+    share = -(-len(jobs) // (2 * cores()))
+    return list(Parallel(cores(), batch_size=share, pre_dispatch="all")(map(delayed(work), jobs)))
+
+
 def prefetched(fetch: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
     """`map`, one job ahead in a thread. `fetch` must draw no random numbers."""
     with ThreadPoolExecutor(1) as thread:

@@ -115,7 +115,9 @@ class Captioner(Backbone):
         SavedWeights(self._folder).require_whole()
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        model: Any = transformers.AutoModelForImageTextToText.from_pretrained(self._folder, dtype=torch.float32)
+        # By itself, it would fetch kernels for a GPU from the hub, which no stage's hash covers.
+        kind = transformers.AutoModelForImageTextToText
+        model: Any = kind.from_pretrained(self._folder, dtype=torch.float32, use_kernels=False)
         qformer_text.add_to(model, self._folder)
         return model.eval().requires_grad_(False)
 

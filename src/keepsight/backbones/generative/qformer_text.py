@@ -23,7 +23,7 @@ def save(bert: str, qformer: Any, out: Path) -> None:
     """Keep BERT's embeddings, feed-forward layers and tokenizer. `qformer` is the config that they must fit."""
     from transformers import AutoModel, AutoTokenizer
 
-    model = AutoModel.from_pretrained(bert)
+    model = AutoModel.from_pretrained(bert, use_kernels=False)
     sizes = ("hidden_size", "intermediate_size", "num_hidden_layers")
     if any(getattr(model.config, size) != getattr(qformer, size) for size in sizes):
         raise KeepsightError(f"{bert} does not have the Q-Former's width and depth, so it cannot be `qformer_text`.")

@@ -17,7 +17,7 @@ from keepsight.distributed.device import device, native_precision
 from keepsight.distributed.parallel import cores
 from keepsight.errors import KeepsightError
 
-FULL_SIZE: dict[str, Any] = {"scored": 1024, "step_batch": 128}
+FULL_SIZE: dict[str, Any] = {"scored": 768, "step_batch": 128}
 _SIDES = (gpu_rows.OURS, gpu_rows.PLAIN, gpu_rows.COMPILED)
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from keepsight.artifacts.shards import Shards
+from keepsight.backbones.blocks import vit_blocks
 from keepsight.commands.bench.moe_rows import Stepping
 from keepsight.commands.bench.plain import PlainClip
 from keepsight.commands.bench.timing import difference, timed
@@ -41,7 +42,8 @@ def encoding(load: Workload) -> list[Race]:
     data, backbone = load.dataset("encoded", 2, 0, load.sizes.scored), load.backbone()
     blobs = Shards(load.layout.shards(data.name)).blobs("test", np.arange(len(data.test)))
     clips = {side: PlainClip(load.plain_name, load.precision, rounded=True) for side in (PLAIN, COMPILED)}
-    clips[COMPILED].model.visual.compile(dynamic=False)
+    for block in vit_blocks(clips[COMPILED].model.visual):  # all twelve share one program, which is quick to make
+        block.compile(dynamic=False)
     size = min(backbone.batch_size, len(blobs))
     pixels, (inputs, _) = backbone.pixels(blobs[:size]).to(device()), next(clips[PLAIN].batches(data.test[:size], size))
 
@@ -104,10 +106,12 @@ def _race(
     work: str, images: int, sides: Mapping[str, Callable[[], Any]], check: Callable[[Any, Any], None] | None = None
 ) -> Race:
     """After a first call each, the sides take turns, and the median turn counts."""
+    print(f"{work}.")
     firsts = {side: timed(call) for side, call in sides.items()}
     if check:
         for side in (PLAIN, COMPILED):
             check(firsts[OURS][1], firsts[side][1])
     turns = [{side: timed(call)[0] for side, call in sides.items()} for _ in range(_TURNS)]
     rates = {side: images / median(turn[side] for turn in turns) for side in sides}
+    print(", ".join(f"{side}: {rate:,.0f} images/s" for side, rate in rates.items()))
     return Race(work, rates, {side: seconds for side, (seconds, _) in firsts.items()})
