@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from keepsight.errors import KeepsightError
 
 __all__ = ["Classifier", "KeepsightError", "Tagger", "load", "run"]
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 _IMPORTED = time.time()
 # An operation that Apple's GPUs lack then runs on the CPU. torch reads this only while it is imported.
