@@ -36,7 +36,7 @@ STORED = ROOT / "benchmarks/results/few_photos.json"
 PAGES = {
     "defaults": ROOT / "docs/tuning.md",
     "area": ROOT / "docs/methods/area.md",
-    "prompts": ROOT / "docs/methods/prompts.md",
+    "prompts": ROOT / "docs/methods/trained-rivals.md",
     "area-experts": ROOT / "docs/reproductions.md",
 }
 AREA_PROMPT = "a good photo of a {}."
@@ -182,7 +182,9 @@ def with_table(name: str) -> str:
     """The page, with the table between the comments `<!-- NAME -->` and `<!-- end -->`."""
     rows = list(stored()[name].values())
     if name == "defaults":
-        rows.sort(key=lambda row: (row["Photos a class"], -row["EuroSAT"], row["Method"]))
+        few = [row for row in rows if row["Photos a class"] == 10]
+        rows = [{key: row[key] for key in ("Method", "EuroSAT", "Zero-shot")} for row in few]
+        rows.sort(key=lambda row: (-row["EuroSAT"], row["Method"]))
     table = tabulate(rows, "keys", "pipe", floatfmt=".1f")
     page = PAGES[name].read_text(encoding="utf-8")
     return re.sub(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", f"\n{table}\n\n", page, count=1, flags=re.DOTALL)

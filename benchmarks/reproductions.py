@@ -1,4 +1,4 @@
-"""Print the tables of docs/reproductions.md, and one of docs/changes.md, from the runs in reproductions/.
+"""Print the tables of docs/reproductions.md from the runs in reproductions/.
 
 python -m benchmarks.reproductions
 """
@@ -52,18 +52,13 @@ ARCL_VARIANTS = {
     "arcl-no-refinement": "Without the head's refinement",
 }
 EXPERT_VARIANTS = {
-    "dfa-moe-0": "DFA-MoE, seed 0",
-    "dfa-moe-1": "DFA-MoE, seed 1",
-    "dfa-moe-2": "DFA-MoE, seed 2",
-    "no-stage-a": "DFA-MoE, seed 0, without stage A",
-    "warmup": "That, without the warm-up",
-    "rank": "That, with experts of width 16",
-    "rate": "That, with twice the image experts' rate",
-    "moe-adapters-0": "MoE-Adapters, seed 0",
-    "moe-adapters-1": "MoE-Adapters, seed 1",
-    "moe-adapters-2": "MoE-Adapters, seed 2",
+    "DFA-MoE, with three seeds": ["dfa-moe-0", "dfa-moe-1", "dfa-moe-2"],
+    "Seed 0, without stage A": ["no-stage-a"],
+    "That, without the warm-up": ["warmup"],
+    "That, with experts of width 16": ["rank"],
+    "That, with twice the image experts' rate": ["rate"],
+    "MoE-Adapters, with three seeds": ["moe-adapters-0", "moe-adapters-1", "moe-adapters-2"],
 }
-STYLES = ("Photo", "Art painting", "Cartoon", "Sketch")
 
 
 def summary(run: str) -> Any:
@@ -99,7 +94,10 @@ def experts() -> str:
 
 
 def expert_ablations() -> str:
-    rows = [[name, f"{summary(f'eurosat-b32/{run}')['last_accuracy']:.1f}"] for run, name in EXPERT_VARIANTS.items()]
+    rows = []
+    for name, runs in EXPERT_VARIANTS.items():
+        scores = [summary(f"eurosat-b32/{run}")["last_accuracy"] for run in runs]
+        rows.append([name, ", ".join(f"{score:.1f}" for score in scores)])
     return table(["Run on B/32", "Last accuracy"], rows)
 
 
@@ -140,18 +138,8 @@ def arcl() -> str:
     return table(["Variant", "Last accuracy", "Forgetting", "Attention drift, in %"], rows)
 
 
-def styles() -> str:
-    matrix = json.loads((RUNS / "pacs-styles/domain_matrix.json").read_bytes())["domain_matrix"]
-    return table(
-        ["After", *STYLES], [[name, *(f"{one:.1f}" for one in row)] for name, row in zip(STYLES, matrix, strict=True)]
-    )
-
-
 def tables() -> dict[str, str]:
-    return {
-        make.__name__: make()
-        for make in (published, experts, expert_ablations, declip_task, declip, area, arcl, styles)
-    }
+    return {make.__name__: make() for make in (published, experts, expert_ablations, declip_task, declip, area, arcl)}
 
 
 if __name__ == "__main__":

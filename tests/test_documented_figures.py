@@ -14,8 +14,8 @@ def test_every_table_stands_in_the_docs_as_the_stored_runs_give_it():
 
 
 def test_so_does_every_table_of_the_reproductions():
-    pages = "".join((REPOSITORY / "docs" / name).read_text() for name in ("reproductions.md", "changes.md"))
-    assert [name for name, table in reproductions.tables().items() if f"\n{table}\n" not in pages] == []
+    page = (REPOSITORY / "docs/reproductions.md").read_text()
+    assert [name for name, table in reproductions.tables().items() if f"\n{table}\n" not in page] == []
 
 
 def test_so_does_the_table_of_the_reviews_order():

@@ -30,8 +30,8 @@ PROBES = {
     for towers, binding in {"both towers": "", "DINOv2-S": "; towers = 'second'", "CLIP": "; towers = 'first'"}.items()
 }
 RIVALS = {
-    "`proker`": ["proker; view_count = 0", "proker@few-shot; view_count = 0"],
     "`rail`": ["rail", "rail@few-shot"],
+    "`proker`": ["proker; view_count = 0", "proker@few-shot; view_count = 0"],
     "`gda`": ["gda"],
 }
 OTHERS = {"`ranpac`": ["ranpac@few-shot"], "`keepsight-v1`": ["keepsight-v1"], "`prototype`": ["prototype"]}
@@ -83,13 +83,27 @@ def budgets(shots: Sequence[int]) -> list[str]:
     return [f"{count} shot{'s' * (count > 1)}" for count in shots]
 
 
-def by_shots(runs: Runs, rivals: dict[str, list[str]], datasets: Sequence[str], shots: Sequence[int]) -> Rows:
-    yield ["Method", *budgets(shots), "Mean", "Our lead"]
-    ours = runs.get(OURS, datasets, shots)
-    found = {name: runs.best(variants, datasets, shots) for name, variants in rivals.items()}
-    found |= {f"`{OURS}`": ours, f"`{FROZEN}`": runs.get(FROZEN, datasets, shots)}
-    for name, own in sorted(found.items(), key=lambda row: -row[1].mean()):
-        yield [name, *cells([*own.mean((0, 2)), own.mean()]), "" if own is ours else paired(ours - own)]
+def rivals(runs: Runs) -> Rows:
+    everything = RIVALS | PROBES | OTHERS
+    # On the research datasets fewer rivals ran, and the probe only with C = 1.
+    fewer = RIVALS | {f"`{PROBE}`, both towers": [PROBE + UNSEARCHED]}
+    groups = {
+        "Practical": (PRACTICAL, FEW, everything),
+        "New": (NEW, FEW, everything),
+        "Design": (DESIGN, ALL, fewer),
+        "Held out": (HELD_OUT, ALL, fewer),
+    }
+    rows = {name: [name] for name in (f"`{OURS}`", *everything, f"`{FROZEN}`")}
+    for datasets, shots, measured in groups.values():
+        ours = runs.get(OURS, datasets, shots)
+        column = {f"`{OURS}`": f"{ours.mean():.1f}", f"`{FROZEN}`": f"{runs.get(FROZEN, datasets, shots).mean():.1f}"}
+        for name, variants in measured.items():
+            theirs = runs.best(variants, datasets, shots)
+            column[name] = f"{theirs.mean():.1f} ({paired(ours - theirs)})"
+        for name, row in rows.items():
+            row.append(column.get(name, ""))
+    yield ["Method", *groups]
+    yield from rows.values()
 
 
 def seven(runs: Runs) -> Rows:
@@ -100,12 +114,12 @@ def seven(runs: Runs) -> Rows:
 
 
 def nine(runs: Runs) -> Rows:
-    yield ["Dataset", "Frozen", *map(str, ALL), "Unlearned half, at worst", "Both halves", "Both halves, `rail`"]
+    yield ["Dataset", "Frozen", *budgets(FEW), "Unlearned half, at worst", "Both halves", "Both halves, `rail`"]
     for name in NINE:
         frozen = runs.get(FROZEN, [name], [1], "halves", "unlearned", seeds=1).item()
         worst = runs.get(OURS, [name], ALL, "halves", "unlearned").mean((0, 2)).min() - frozen
         both = [runs.get(variant, [name], [16], "halves").mean() for variant in (OURS, "rail@few-shot")]
-        accuracies = [runs.get(FROZEN, [name], ALL).mean(), *runs.get(OURS, [name], ALL).mean((0, 2))]
+        accuracies = [runs.get(FROZEN, [name], ALL).mean(), *runs.get(OURS, [name], FEW).mean((0, 2))]
         yield [NAMES[name], *cells(accuracies), *cells([worst], "+"), *cells(both)]
 
 
@@ -114,8 +128,9 @@ def inbox(runs: Runs) -> Rows:
         return runs.get(OURS, datasets, [shots], f"inbox-{kind}") - runs.get(OURS, datasets, [shots])
 
     datasets = [name for name in NAMES if (PAIR, "inbox-even", "test", name, OURS, 1, 0) in runs.stored]
+    ranked = sorted(datasets, key=lambda name: np.mean([gains([name], kind, n) for kind in INBOXES for n in (1, 4)]))
     yield ["Dataset", *INBOXES.values()]
-    for name in datasets:
+    for name in (ranked[-1], ranked[0]):
         yield [
             NAMES[name],
             *(" / ".join(cells([gains([name], kind, n).mean() for n in (1, 4)], "+")) for kind in INBOXES),
@@ -143,10 +158,9 @@ def collections(runs: Runs) -> Rows:
 
 
 def calibration(runs: Runs) -> Rows:
-    yield ["Test images", *budgets(ALL)]
-    for title, datasets in {"All sixteen datasets together": tuple(NAMES), "The seven practical ones": SEVEN}.items():
-        yield [title, *cells([runs.calibration_error(datasets, shots) for shots in ALL])]
-    each = [[runs.calibration_error([name], shots) for shots in ALL] for name in NAMES]
+    yield ["Test images", *budgets(FEW)]
+    yield ["All sixteen datasets together", *cells([runs.calibration_error(tuple(NAMES), shots) for shots in FEW])]
+    each = [[runs.calibration_error([name], shots) for shots in FEW] for name in NAMES]
     yield ["One dataset, on average", *cells(np.mean(each, axis=0))]
     yield ["One dataset, at worst", *cells(np.max(each, axis=0))]
 
@@ -178,18 +192,14 @@ def rejection(runs: Runs) -> Rows:
         "own_taught": "Its own classes then",
     }
     yield ["Learned", *columns.values()]
-    rows = {NAMES[name]: [name] for name in NINE} | {"**These nine**": NINE}
+    rows = {"The nine research datasets": NINE}
     for title, datasets in (rows | {NAMES[name]: [name] for name in SEVEN}).items():
         yield [title, *(f"{runs.get(OURS, datasets, [16], 'rejection', key).mean():.0f}" for key in columns)]
 
 
 def tables(runs: Runs) -> dict[str, str]:
-    made = {make.__name__: make(runs) for make in (seven, nine, inbox, collections, calibration)}
+    made = {make.__name__: make(runs) for make in (rivals, seven, nine, inbox, collections, calibration)}
     made |= {make.__name__: make(runs) for make in (backbones, ablation, rejection)}
-    for name, datasets in {"practical": PRACTICAL, "new": NEW}.items():
-        made[name] = by_shots(runs, PROBES | RIVALS | OTHERS, datasets, FEW)
-    for name, datasets in {"design": DESIGN, "held-out": HELD_OUT}.items():
-        made[name] = by_shots(runs, {f"`{PROBE}`, C = 1": [PROBE + UNSEARCHED]} | RIVALS, datasets, ALL)
     return {name: markdown(rows) for name, rows in made.items()}
 
 
