@@ -102,7 +102,7 @@ def test_the_advice_restores_a_damaged_file_that_dvc_has_pinned(project, tmp_pat
         repo.reproduce("data.dvc")
     with pytest.raises(KeepsightError, match="`keepsight add fashion-mnist PATH --replace`"):
         write_shards(archive.parent, tmp_path / "shards")
-    git(project.root, "checkout", "HEAD", "--", "data.dvc")  # the other way, from docs/limits.md
+    git(project.root, "checkout", "HEAD", "--", "data.dvc")  # the other way, from docs/guarantees.md
     with Repo() as repo:
         repo.checkout("data/fashion-mnist", force=True)
         repo.add("data")

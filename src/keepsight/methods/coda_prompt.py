@@ -1,4 +1,4 @@
-"""CODA-Prompt (Smith et al., CVPR 2023): prefixes that are sums of components. See docs/methods/prompts.md."""
+"""CODA-Prompt (Smith et al., CVPR 2023): prefixes that are sums of components. See docs/methods/trained-rivals.md."""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""CoOp (Zhou et al., IJCV 2022): learned vectors before every class name. See docs/methods/coop.md."""
+"""CoOp (Zhou et al., IJCV 2022): learned vectors before every class name. See docs/methods/trained-rivals.md."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

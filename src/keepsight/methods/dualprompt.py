@@ -1,4 +1,4 @@
-"""DualPrompt (Wang et al., ECCV 2022): general prefixes, and those of each task. See docs/methods/prompts.md."""
+"""DualPrompt (Wang et al., ECCV 2022): general prefixes, and those of each task. See docs/methods/trained-rivals.md."""
 
 from dataclasses import dataclass
 from typing import ClassVar

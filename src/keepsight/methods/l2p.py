@@ -1,4 +1,4 @@
-"""L2P (Wang et al., CVPR 2022): each image takes prompt tokens from one pool. See docs/methods/prompts.md."""
+"""L2P (Wang et al., CVPR 2022): each image takes prompt tokens from one pool. See docs/methods/trained-rivals.md."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

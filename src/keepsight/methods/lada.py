@@ -1,4 +1,7 @@
-"""LADA (Luo et al., ICML 2025): memory vectors for each class, beside tuned texts. See docs/methods/lada.md."""
+"""LADA (Luo et al., ICML 2025): memory vectors for each class, beside tuned texts.
+
+See docs/methods/frozen-rivals.md.
+"""
 
 from collections.abc import Set
 from contextlib import ExitStack

@@ -1,6 +1,6 @@
 """MG-CLIP (Huang et al., ICCV 2025): a short tuning that keeps the modality gap, beside a visual head.
 
-See docs/methods/mg-clip.md.
+See docs/methods/trained-rivals.md.
 """
 
 from collections.abc import Set

@@ -1,4 +1,4 @@
-"""ProKeR (Bendou et al., CVPR 2025): a kernel fit to what zero-shot gets wrong. See docs/methods/proker.md."""
+"""ProKeR (Bendou et al., CVPR 2025): a kernel fit to what zero-shot gets wrong. See docs/methods/frozen-rivals.md."""
 
 import math
 from collections.abc import Sequence, Set

@@ -1,4 +1,7 @@
-"""RAIL (Xu et al., NeurIPS 2024): ridge regression on frozen features, behind a gate. See docs/methods/rail.md."""
+"""RAIL (Xu et al., NeurIPS 2024): ridge regression on frozen features, behind a gate.
+
+See docs/methods/frozen-rivals.md.
+"""
 
 from collections.abc import Set
 from dataclasses import dataclass

@@ -1,4 +1,7 @@
-"""RanPAC (McDonnell et al., NeurIPS 2023): ridge regression on a wide random projection. See docs/methods/ranpac.md."""
+"""RanPAC (McDonnell et al., NeurIPS 2023): ridge regression on a wide random projection.
+
+See docs/methods/frozen-rivals.md.
+"""
 
 from collections.abc import Sequence, Set
 from dataclasses import dataclass

@@ -1,4 +1,7 @@
-"""RAPF (Huang et al., ECCV 2024): a linear map on frozen features, with replay and fusion. See docs/methods/rapf.md."""
+"""RAPF (Huang et al., ECCV 2024): a linear map on frozen features, with replay and fusion.
+
+See docs/methods/frozen-rivals.md.
+"""
 
 from collections.abc import Set
 from dataclasses import dataclass
