@@ -296,3 +296,7 @@ def test_it_runs_in_bfloat16(captioned, tmp_path, family):
         load_responses(workspace.layout.evaluation(2))["animals"].keys()
         == load_responses(workspace.layout.zero_shot("animals"))["animals"].keys()
     )
+
+
+def test_no_kernels_are_taken_from_the_hub(captioned):
+    assert captioned["smolvlm"].backbone().model.use_kernels is False

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -22,6 +22,7 @@ from keepsight.learning import configuration
 from keepsight.learning.core import Core
 from keepsight.learning.inputs import Classes, Images, PixelExamples, Task, fill
 from keepsight.learning.trainer import Trainer, total_of
+from keepsight.methods.dfa_moe import DfaMoe
 from keepsight.scenarios.parts.reading import Reader
 
 # The plain loop takes one step a batch, on images as they are. Both sides must do the same work.
@@ -38,9 +39,9 @@ class Stepping:
         images = Images(Shards(load.layout.shards(self.data.name)).blobs("train", np.arange(self.batch)), nothing)
         bindings = [*SAME_WORK, f"batch_size = {self.batch}", f"epochs_b = {steps}"]
         self._config = configuration.resolve(load.layout.root / "gin", "dfa-moe", bindings=bindings)
-        self._settings: Any = configuration.build(self._config)
+        self._settings = cast(DfaMoe, configuration.build(self._config))
         names = tuple(self.data.classes)
-        classes = Classes(names, fill([self._settings.prompt_template], names), nothing[:count])
+        classes = Classes(names, fill([str(self._settings.prompt_template)], names), nothing[:count])
         self.task = Task(images, labels, classes, 0, nothing, nothing)
 
     def ours(self, precision: str) -> Any:
