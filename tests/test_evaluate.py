@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 import tiny
 from keepsight.commands import cli
+from keepsight.commands.evaluation import wording
 from keepsight.commands.export import export
 from keepsight.errors import KeepsightError
 from keepsight.metrics import classes
@@ -184,3 +185,10 @@ def test_the_report_and_the_card_lead_with_the_classes_and_keep_names_as_text(ma
     assert ".png" not in card
     export(shelf.layout, tmp_path / "private", thumbnails=False)
     assert "data:image" not in (tmp_path / "private/README.md").read_text()
+
+
+@pytest.mark.parametrize(("interval", "p_value", "said"), [([1.2, 44.3], 0.062, True), ([-1.2, 44.3], 0.062, False)])
+def test_an_interval_that_disagrees_with_the_exact_test_is_explained(interval, p_value, said):
+    against = {"model": "old", "accuracy": 50, "difference": 25, "interval": interval, "p_value": p_value}
+    text = " ".join(wording._against(against | {"fixed": [], "broken": []}))
+    assert ("the test and the interval disagree" in text) == said

@@ -82,11 +82,13 @@ def _confusion(ids: Sequence[str], matrix: Sequence[Sequence[int]]) -> str:
 def _against(against: Mapping[str, Any]) -> Iterator[str]:
     f1 = f", and an F1 of {number(against['f1'])}" if "f1" in against else ""
     yield f"{against['model']} has an accuracy of {number(against['accuracy'])}{f1}."
-    verdict = "more than chance would explain" if against["p_value"] < 0.05 else "within what chance would explain"
+    is_clear, (low, high) = against["p_value"] < 0.05, against["interval"]
     yield (
         f"The change in accuracy is {against['difference']:+z.1f} ({_interval(against['interval'], '+z.1f')}), "
-        f"which is {verdict} (p = {against['p_value']:.2g})."
+        f"which is {'more than' if is_clear else 'within what'} chance would explain (p = {against['p_value']:.2g})."
     )
+    if is_clear == (low <= 0 <= high):
+        yield "Here the test and the interval disagree. The test is exact, and the interval is an approximation."
     for word, photos in (("Fixed", against["fixed"]), ("Broken", against["broken"])):
         yield f"{word}: {len(photos)}"
         for photo in photos[:MOST_LISTED]:
