@@ -23,7 +23,7 @@ OLD_DRIVER = RuntimeError("The NVIDIA driver on your system is too old (found ve
 def card(monkeypatch):
     """The driver counts one card. The result stands for the question about its compute capability."""
     capability = mock.Mock(return_value=(9, 0))
-    monkeypatch.setattr(devices, "get_torch_accelerator_backend", lambda: ("cuda", torch.cuda))
+    monkeypatch.setattr("accelerate.utils.imports.get_torch_accelerator_backend", lambda: ("cuda", torch.cuda))
     monkeypatch.setattr(torch.cuda, "get_device_capability", capability)
     monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_90a", "sm_120", "compute_120"])
     devices._usable.cache_clear()

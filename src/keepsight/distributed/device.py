@@ -9,20 +9,23 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 from functools import cache
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
-from accelerate import PartialState
-from accelerate.utils.imports import get_torch_accelerator_backend
 
 from keepsight.distributed.roles import is_launched
 from keepsight.errors import KeepsightError
 
+if TYPE_CHECKING:
+    from accelerate import PartialState
+
 TIMEOUT = "KEEPSIGHT_TIMEOUT_MINUTES"
 
 
-def accelerator_state() -> PartialState:
+def accelerator_state() -> "PartialState":
     """For launched processes. In any other, accelerate would take a cluster's variables for peers to wait for."""
+    from accelerate import PartialState
+
     return PartialState(cpu=_cpu_is_forced(), timeout=timeout())
 
 
@@ -113,6 +116,8 @@ def _cpu_is_forced() -> bool:
 @cache
 def _usable() -> str:
     """accelerate's choice, unless that is a card which the driver counts and torch cannot use."""
+    from accelerate.utils.imports import get_torch_accelerator_backend
+
     kind: str = get_torch_accelerator_backend()[0] or "cpu"
     if kind == "cuda" and (fault := _cuda_fault()):
         print(f"Running on the CPU, because torch cannot use the GPU: {fault} See docs/gpu.md.", file=sys.stderr)

@@ -12,7 +12,6 @@ from itertools import count
 from typing import Any, TypeVar
 
 import torch
-from accelerate import utils
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
@@ -65,9 +64,9 @@ def split(work: Callable[..., Rows], *columns: Any, micro_batch: int | None = No
     for part in parts:
         with _rewinding(part is not parts[-1]):
             pieces.append(_run(work, part, columns, twice))
-    joined: Rows = utils.concatenate(pieces)
+    joined: Rows = _accelerate().concatenate(pieces)
     if processes() > 1:
-        joined = utils.recursively_apply(lambda one: _Gather.apply(one[: len(own)], total), joined)
+        joined = _accelerate().recursively_apply(lambda one: _Gather.apply(one[: len(own)], total), joined)
     return joined
 
 
@@ -109,12 +108,18 @@ def counts() -> bool:
 
 def summed(value: Tensor) -> Tensor:
     """Over the processes."""
-    return utils.reduce(value.to(device()), "sum") if processes() > 1 else value
+    return _accelerate().reduce(value.to(device()), "sum") if processes() > 1 else value
 
 
 def joined(items: Sequence[T]) -> list[T]:
     """Every process's items, in the order of the processes. It also waits for all of them."""
-    return list(utils.gather_object(list(items)) if processes() > 1 else items)
+    return list(_accelerate().gather_object(list(items)) if processes() > 1 else items)
+
+
+def _accelerate() -> Any:
+    from accelerate import utils  # a command that only checks a method's settings does without it
+
+    return utils
 
 
 def require_one_stream() -> None:
@@ -146,12 +151,12 @@ class _Gather(torch.autograd.Function):
         if 0 in own.shape[1:]:  # such as the inner features of a tower without taps, which NCCL's gather refuses
             return own.new_empty(total, *own.shape[1:])
         padding = own.new_zeros(-(-total // processes()) - len(own), *own.shape[1:])
-        rows: Tensor = utils.gather(torch.cat([own, padding]))[:total]
+        rows: Tensor = _accelerate().gather(torch.cat([own, padding]))[:total]
         return rows
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return utils.reduce(gradient.contiguous(), "sum")[context.rows.start : context.rows.stop], None
+        return _accelerate().reduce(gradient.contiguous(), "sum")[context.rows.start : context.rows.stop], None
 
 
 def _run(work: Callable[..., Rows], part: Part, columns: Sequence[Any], twice: bool) -> Rows:
@@ -163,7 +168,7 @@ def _run(work: Callable[..., Rows], part: Part, columns: Sequence[Any], twice: b
 
     def again(anchor: Tensor, *given: Any) -> Any:
         with _inside(replace(part, counts=False) if next(runs) else part):
-            return utils.recursively_apply(lambda one: one + anchor, work(*given))
+            return _accelerate().recursively_apply(lambda one: one + anchor, work(*given))
 
     # The reentrant kind runs without gradients first, so that not even a method's hooks hold on to activations.
     # It needs an input with a gradient, which pixels are not.

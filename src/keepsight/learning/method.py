@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, TypeVar
 
 import torch
 from pydantic import AfterValidator
@@ -19,8 +19,10 @@ from keepsight.errors import KeepsightError
 from keepsight.learning.frozen_tags import blank_text, frozen_logits
 from keepsight.learning.inputs import Classes, Images, Task
 from keepsight.learning.scorer import CosineScorer, FeatureScorer
-from keepsight.learning.thresholds import Fitted
 from keepsight.learning.trainer import Trainer
+
+if TYPE_CHECKING:  # it imports SciPy, which a check of the settings does without
+    from keepsight.learning.thresholds import Fitted
 
 
 def _has_slot(template: str) -> str:

@@ -8,11 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import islice
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
-from accelerate import Accelerator
-from accelerate.utils import send_to_device
 from torch import Tensor, nn
 
 from keepsight.distributed.device import device, strict
@@ -24,6 +22,9 @@ from keepsight.learning.observers import UNOBSERVED, Observers, Step
 from keepsight.learning.phase_state import PhaseState
 from keepsight.learning.warmup import Schedule as Schedule
 from keepsight.progress import say, track
+
+if TYPE_CHECKING:
+    from accelerate import Accelerator
 
 Terms = Tensor | Mapping[str, Tensor]  # one number, or the terms of a sum by name, each of which gets a curve
 # A loss may yield the parts of a sum. Each is differentiated at once, so memory holds one part's graph.
@@ -107,8 +108,10 @@ class Trainer:
         self._trained: set[Tensor] = set()
 
     @cached_property
-    def accelerator(self) -> Accelerator:
+    def accelerator(self) -> "Accelerator":
         """For a method that asks for one. The loop does not, because it would join any job that a cluster announces."""
+        from accelerate import Accelerator
+
         return Accelerator(mixed_precision="no", cpu=device().type == "cpu")  # the backbone autocasts
 
     @property
@@ -151,7 +154,7 @@ class Trainer:
             for step, (size, batch) in enumerate(bar, done):
                 for group, rate in zip(optimizer.param_groups, rates, strict=True):
                     group["lr"] = rate * schedule(step, steps)
-                total, terms = _differentiate(loss(*send_to_device(batch, device())), parameters)
+                total, terms = _differentiate(loss(*_on_device(batch)), parameters)
                 if not math.isfinite(total):
                     raise KeepsightError(
                         f"The loss became {total} in {self.title}, {phase.name}. Lower the learning rate."
@@ -176,7 +179,7 @@ class Trainer:
     def gradients(self, parameters: list[Tensor], loss: Callable[..., Tensor], batch: Sequence[Tensor]) -> list[Tensor]:
         """The gradients of `loss(*batch)`, with no step taken."""
         with self._training(parameters):
-            loss(*send_to_device(batch, device())).backward()
+            loss(*_on_device(batch)).backward()
             average_gradients(parameters)
         found = [torch.zeros_like(one) if one.grad is None else one.grad for one in parameters]
         for parameter in parameters:
@@ -217,6 +220,12 @@ class Trainer:
             self._learned.eval()
             for parameter in parameters:
                 parameter.requires_grad_(False)
+
+
+def _on_device(batch: Sequence[Tensor]) -> Any:
+    from accelerate.utils import send_to_device  # a command that only checks a method's settings does without it
+
+    return send_to_device(batch, device())
 
 
 def _differentiate(loss: Terms | Iterator[Terms], parameters: list[Tensor]) -> tuple[float, dict[str, float]]:

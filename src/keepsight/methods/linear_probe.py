@@ -1,5 +1,6 @@
 """scikit-learn's logistic regression on frozen features. See docs/methods/baselines.md."""
 
+import random
 import warnings
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
@@ -9,8 +10,6 @@ import gin
 import numpy as np
 import torch
 from pydantic import PositiveFloat, PositiveInt
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -71,6 +70,11 @@ class LinearProbe(FrozenHeadMethod):
 
     def regression(self, x: Array, labels: Array) -> tuple[float, Array, Array]:
         """-> the C that it took, the weights [width, classes] and the offsets [classes]."""
+        stream = random.getstate()  # importing scikit-learn draws from it, and only learning should wait for that
+        from sklearn.linear_model import LogisticRegression
+        from sklearn.model_selection import GridSearchCV
+
+        random.setstate(stream)
         weighting = "balanced" if self.balanced else None
         model = LogisticRegression(C=self.usual_c, class_weight=weighting, max_iter=_MOST_ITERATIONS, random_state=0)
         with warnings.catch_warnings():
