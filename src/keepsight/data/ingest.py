@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +12,14 @@ from keepsight.artifacts import store
 from keepsight.artifacts.identities import Identities
 from keepsight.artifacts.images import BadImageError, Blob, flattened, original
 from keepsight.artifacts.marks import ABSENT, PRESENT, UNSURE
-from keepsight.data import group_notes, groups, limits, name_files, naming, splitting, tag_notes
+from keepsight.data import group_notes, groups, head_start, limits, name_files, naming, splitting, tag_notes
 from keepsight.data.readers.listing import Entry, Listing, natural, read_lines
 from keepsight.data.sampling import HELD_OUT_SHARE
 from keepsight.data.thumbnails import Glance, glance
-from keepsight.distributed.parallel import run_jobs
+from keepsight.distributed.parallel import run_jobs, threaded
 from keepsight.errors import KeepsightError, brief
 from keepsight.metrics.arrays import Array
+from keepsight.pictures.pages import is_plain
 
 _IMAGES_PER_JOB = 1000
 
@@ -38,6 +40,7 @@ class Choices:
     # True stores tags as the papers' protocols have them: only images with a tag, and any other tag as absent.
     tagged_only: bool = False
     no_classes: bool = False  # True takes all images as plain photos, and holds none out
+    is_run_next: bool = False  # True if this process goes on to shard them with `preparation: whole`
 
 
 @dataclass(frozen=True)
@@ -109,7 +112,7 @@ def inspect(listing: Listing, choices: Choices) -> Inspected:
         raise KeepsightError("Some images have a split and some have none. Give all of them one, or use --resplit.")
 
     left_out = dict(listing.left_out)
-    images = _decodable(listing.entries, labels, choices.skip_broken or choices.no_classes, left_out)
+    images = _decodable(listing.entries, labels, choices, left_out)
     unlabelled = _readable(unlabelled, left_out)
     sources, own_labels = [image.entry.source for image in images], np.array([image.label for image in images])
     named = [image.entry.group for image in images]
@@ -270,11 +273,11 @@ def _templates(listing: Listing, choices: Choices) -> list[str]:
 
 
 def _decodable(
-    entries: list[Entry], labels: list[str], skip_broken: bool, left_out: dict[str, list[str]]
+    entries: list[Entry], labels: list[str], choices: Choices, left_out: dict[str, list[str]]
 ) -> list[Image]:
     """The images that decode, by class and then in the listing's order."""
     number = {label.casefold(): place for place, label in enumerate(labels)}
-    results = _inspected(entries)
+    results, skip_broken = _inspected(entries, choices.is_run_next), choices.skip_broken or choices.no_classes
     classes = [tuple(sorted({number[label.casefold()] for label in _spelt(entry)})) for entry in entries]
     frequency = Counter(label for shown in classes for label in shown)
     images, broken = [], []
@@ -294,25 +297,29 @@ def _decodable(
     return sorted(images, key=lambda image: image.label)
 
 
-def _inspected(entries: list[Entry]) -> list[Glance | str]:
+def _inspected(entries: list[Entry], is_run_next: bool = False) -> list[Glance | str]:
     blobs = [entry.blob for entry in entries]
     jobs = [blobs[start : start + _IMAGES_PER_JOB] for start in range(0, len(blobs), _IMAGES_PER_JOB)]
-    return [result for job in run_jobs(_inspect, jobs, "check images") for result in job] if jobs else []
+    inspect_job = partial(_inspect, is_run_next and len(jobs) == 1)  # what a worker process kept would be lost
+    return [result for job in run_jobs(inspect_job, jobs, "check images") for result in job] if jobs else []
 
 
-def _inspect(blobs: list[Blob]) -> list[Glance | str]:
-    """For each image, what identifies it, or what is wrong with it."""
-    results: list[Glance | str] = []
-    for blob in blobs:
-        try:
-            image = original(blob.read())
+def _inspect(is_run_next: bool, blobs: list[Blob]) -> list[Glance | str]:
+    return list(threaded(partial(_glance_or_fault, is_run_next), blobs))
+
+
+def _glance_or_fault(is_run_next: bool, blob: Blob) -> Glance | str:
+    try:
+        image = original(data := blob.read())
+        if not is_plain(image):
             flattened(image)  # it refuses what cannot be made RGB
-            results.append(glance(image))
-        except BadImageError as error:
-            results.append(str(error))
-        except OSError as error:
-            results.append(str(error.strerror))
-    return results
+        if is_run_next:
+            head_start.keep(data, image)
+        return glance(image)
+    except BadImageError as error:
+        return str(error)
+    except OSError as error:
+        return str(error.strerror)
 
 
 def _splits(images: list[Image], found: Identities, choices: Choices) -> tuple[dict[str, Array], str, bool]:

@@ -14,13 +14,13 @@ from keepsight.artifacts import store
 from keepsight.artifacts.images import BadImageError
 from keepsight.artifacts.shards import INDEX_FILE, MANIFEST, MANIFEST_FILE, TARGETS_FILE, UNCHECKED_FILE
 from keepsight.artifacts.storage import digest, write_arrays
+from keepsight.data import head_start
 from keepsight.data.identity import copy_identities
 from keepsight.data.stretches import Stretch, stretches
-from keepsight.distributed.parallel import run_jobs
+from keepsight.distributed.parallel import run_jobs, threaded
 from keepsight.errors import KeepsightError
 from keepsight.metrics.arrays import Array
 from keepsight.pictures import value_range
-from keepsight.pictures.reduction import reduced
 from keepsight.pictures.rendering import CROP, Rendering
 
 SHARD_IMAGES = 1000
@@ -101,15 +101,24 @@ def _write_field(jobs: list[_Job], field: str, path: Path) -> None:
         file.write("]")
 
 
+def _reduced(rendering: Rendering, image: tuple[store.Sample, bytes]) -> tuple[store.Sample, tuple[str, bytes] | str]:
+    """The sample with its reduced file, or with what is wrong with it."""
+    sample, data = image
+    try:
+        return sample, head_start.reduced(data, rendering)
+    except BadImageError as error:
+        return sample, str(error)
+
+
 def _write_shard(rendering: Rendering, job: _Job) -> _Written:
     rows, faults = [], []
     with tarfile.open(job.tar, "w", format=tarfile.USTAR_FORMAT) as tar:
-        for number, (sample, data) in enumerate(job.stretch.images(), job.stretch.first):
-            try:
-                ending, image, _ = reduced(data, rendering)
-            except BadImageError as error:
-                faults.append(f"{sample.source}: {error}")
+        files = threaded(partial(_reduced, rendering), job.stretch.images())
+        for number, (sample, file) in enumerate(files, job.stretch.first):
+            if isinstance(file, str):
+                faults.append(f"{sample.source}: {file}")
                 continue
+            ending, image = file
             rows.append((sample.label, job.number, tar.offset + tarfile.BLOCKSIZE, len(image)))
             about = sample.stored()
             del about["member"], about["label"]

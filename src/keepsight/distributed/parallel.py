@@ -3,8 +3,13 @@
 import multiprocessing
 import os
 import sys
+import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import islice
 from types import ModuleType
 from typing import TypeVar
 
@@ -13,6 +18,11 @@ from keepsight.progress import track
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 _NOT_WORTH_SPAWNING = 2  # jobs, as in a small dataset with two splits
+_WORTH_A_THREAD = 0.002  # processor seconds of one job
+_WORTH_AN_ERRAND = 0.5  # processor seconds of the jobs that are under way
+_MOST_THREADS = 8  # each may hold a photo of 80 megapixels
+_JOBS_AHEAD = 32
+_errand: ContextVar[Callable[[], object] | None] = ContextVar("errand", default=None)
 
 
 def cores() -> int:
@@ -42,6 +52,45 @@ def in_lasting_processes(work: Callable[[Job], Result], jobs: Sequence[Job]) -> 
 
     share = -(-len(jobs) // (2 * cores()))
     return list(Parallel(cores(), batch_size=share, pre_dispatch="all")(map(delayed(work), jobs)))
+
+
+def threaded(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+    """`map`, which goes over to all cores once a job is long, as decoding a camera's photo is.
+
+    Threads would only slow short jobs down, and a worker of `run_jobs` has no core to spare.
+    """
+    remaining = iter(jobs)
+    has_cores = cores() > 1 and multiprocessing.parent_process() is None
+    for number, job in enumerate(remaining):
+        started = time.thread_time()
+        result = work(job)
+        seconds = time.thread_time() - started
+        yield result
+        if has_cores and number and seconds > _WORTH_A_THREAD:  # the first may have waited for an import
+            yield from _in_threads(work, remaining, seconds)
+
+
+@contextmanager
+def meanwhile(errand: Callable[[], object]) -> Iterator[None]:
+    """If `threaded` has to wait long, its caller does this in that time. It must be something that can be left out."""
+    token = _errand.set(errand)
+    try:
+        yield
+    finally:
+        _errand.reset(token)
+
+
+def _in_threads(work: Callable[[Job], Result], jobs: Iterator[Job], seconds_each: float) -> Iterator[Result]:
+    pool = ThreadPoolExecutor(min(cores(), _MOST_THREADS))
+    try:
+        pending = deque(pool.submit(work, job) for job in islice(jobs, _JOBS_AHEAD))
+        if len(pending) * seconds_each > _WORTH_AN_ERRAND and (errand := _errand.get()):
+            errand()
+        while pending:
+            yield pending.popleft().result()
+            pending.extend(pool.submit(work, job) for job in islice(jobs, 1))
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def prefetched(fetch: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:

@@ -5,7 +5,6 @@ import math
 import os
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence, Set
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +14,6 @@ from PIL import Image
 
 from keepsight.artifacts.images import BadImageError, Blob, MemoryBlob
 from keepsight.artifacts.record import Label
-from keepsight.distributed.parallel import cores
 from keepsight.errors import BadArgumentError, KeepsightError, brief
 from keepsight.inference import files
 from keepsight.metrics.arrays import Array
@@ -70,19 +68,13 @@ def read_images(images: Sequence[Given], rendering: Rendering, to_train_on: bool
         except BadImageError as error:
             return error
 
-    # A PIL image loads its pixels on first use, and one that stands twice in the list must not do so in two threads.
-    is_shared = len({id(image) for image in images}) < len(images)
-    pool = ThreadPoolExecutor(1 if is_shared else cores())
-    try:
-        for number, result in enumerate(track(pool.map(read, images), "read images", len(images), "image")):
-            if isinstance(result, BadImageError):
-                faults.append(f"{_name(images[number], number)}: {result}")
-                continue
-            found.append(result)
-            if isinstance(result.blob, MemoryBlob):
-                held += len(result.blob.content)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    for number, result in enumerate(track(files.each_read(read, images), "read images", len(images), "image")):
+        if isinstance(result, BadImageError):
+            faults.append(f"{_name(images[number], number)}: {result}")
+            continue
+        found.append(result)
+        if isinstance(result.blob, MemoryBlob):
+            held += len(result.blob.content)
     if faults:
         raise BadArgumentError("\n  ".join([f"{len(faults)} image(s) cannot be read:", *faults[:20]]))
     return found

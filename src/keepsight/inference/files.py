@@ -2,26 +2,29 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 import numpy as np
 from PIL import Image
 
 from keepsight.artifacts.images import BadImageError, Blob
 from keepsight.data.readers.listing import Spool, is_image, walk
+from keepsight.distributed.parallel import threaded
 from keepsight.errors import KeepsightError
 from keepsight.features.store import Encoded
 from keepsight.metrics.arrays import Array
 from keepsight.pictures import value_range
-from keepsight.pictures.reduction import Reduced, reduced
+from keepsight.pictures.reduction import Reduced, reduced, reduced_file
 from keepsight.pictures.rendering import CROP, Rendering
 
 InMemory = Image.Image | bytes | bytearray | memoryview | Array
 Source = str | os.PathLike[str] | InMemory | IO[bytes] | Blob  # a blob has been reduced already
+Given = TypeVar("Given")
+Read = TypeVar("Read")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -71,17 +74,28 @@ def one_image(source: object) -> Path | InMemory:
 
 def spooled(images: Sequence[Path | InMemory | Blob], spool: Spool, rendering: Rendering = CROP) -> list[Blob | str]:
     """Each image, or what is wrong with it. All are decoded here, before any model runs."""
-    results: list[Blob | str] = []
-    for image in images:
+
+    def read(image: Path | InMemory | Blob) -> Blob | bytes | str:
+        if isinstance(image, Blob):
+            return image
         try:
-            results.append(image if isinstance(image, Blob) else spool.add(reduce(image, rendering).content))
+            _, small = reduced_file(_in_memory(image), rendering)
         except BadImageError as error:
-            results.append(str(error))
+            return str(error)
+        return small
+
+    results = [spool.add(result) if isinstance(result, bytes) else result for result in each_read(read, images)]
     if not any(isinstance(result, Blob) for result in results):
         names = [image if isinstance(image, Path) else f"image {number}" for number, image in enumerate(images, 1)]
         faults = [f"{name}: {fault}" for name, fault in zip(names, results, strict=True)]
         raise KeepsightError("\n  ".join([f"{len(faults)} image(s) cannot be read:", *faults]))
     return results
+
+
+def each_read(read: Callable[[Given], Read], images: Sequence[Given]) -> Iterator[Read]:
+    """A PIL image loads its pixels on first use, and one that stands twice must not do so in two threads."""
+    opened = [id(image) for image in images if isinstance(image, Image.Image)]
+    return map(read, images) if len(set(opened)) < len(opened) else threaded(read, images)
 
 
 def reduce(image: Path | InMemory, rendering: Rendering) -> Reduced:

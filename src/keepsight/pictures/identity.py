@@ -9,6 +9,7 @@ from keepsight.pictures.opening import naming_faults
 from keepsight.pictures.pages import Original, Stack, is_deep
 
 DIGEST_BYTES = 16
+_PIXELS_AT_ONCE = 2**18  # they stay in the processor's cache, and a large photo is never copied whole
 
 
 def pixel_digest(image: Original) -> bytes:
@@ -27,5 +28,7 @@ def pixel_digest(image: Original) -> bytes:
         elif image.mode != "RGB":
             image = image.convert("RGB")
     total = hashlib.sha256(f"{image.mode} {image.width} ".encode())
-    total.update(image.tobytes())
+    rows = max(_PIXELS_AT_ONCE // image.width, 1)
+    for top in range(0, image.height, rows):
+        total.update(image.crop((0, top, image.width, min(top + rows, image.height))).tobytes())
     return total.digest()[:DIGEST_BYTES]

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from keepsight.errors import KeepsightError
 
@@ -43,13 +43,15 @@ def naming_faults() -> Iterator[None]:
         raise BadImageError(" ".join(str(error).split())) from error
 
 
-def open_header(data: bytes) -> Image.Image:
+def open_header(data: bytes) -> ImageFile.ImageFile:
     """The image with its pixels still unread, so that a huge one is refused at no cost."""
     try:
         image = _open(data)
     except Image.DecompressionBombError as error:
         raise BadImageError(TOO_LARGE) from error
     require_within_limits(*image.size)
+    if image.format in ("JPEG", "MPO"):
+        image.decodermaxblock = len(data)  # between two blocks, a thread would have to wait for Python's lock
     return image
 
 
@@ -103,7 +105,7 @@ def require_within_limits(width: int, height: int) -> None:
         )
 
 
-def _open(data: bytes) -> Image.Image:
+def _open(data: bytes) -> ImageFile.ImageFile:
     try:
         return Image.open(io.BytesIO(data), formats=FORMATS)
     except UnidentifiedImageError:

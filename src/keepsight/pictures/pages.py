@@ -1,7 +1,7 @@
 """What an image holds, before anything is made of it: its pages, each with its own depth and transparency."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +40,11 @@ def stacked(pages: list[Page], first: Image.Image | None) -> Original:
     if len(pages) == 1 and len(pages[0]) == 1:
         return pages[0][0]
     return Stack(tuple(pages[:MOST_PAGES]), first, len(pages) > MOST_PAGES)
+
+
+def is_plain(image: Original) -> TypeGuard[Image.Image]:
+    """One opaque page in 8 bits, which every rendering leaves as it is."""
+    return not isinstance(image, Stack) and image.mode in ("RGB", "L") and not image.has_transparency_data
 
 
 def is_deep(image: Image.Image) -> bool:

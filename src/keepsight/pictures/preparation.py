@@ -10,7 +10,7 @@ import numpy as np
 from keepsight.pictures.fitting import Fitting
 from keepsight.pictures.pages import Values
 from keepsight.pictures.reading import InMemory
-from keepsight.pictures.reduction import decode, reduced
+from keepsight.pictures.reduction import decode, reduced_file
 from keepsight.pictures.rendering import Rendering
 
 
@@ -30,7 +30,8 @@ class Preparation:
         """A path, a file's bytes, a PIL image or an array -> uint8 [size, size, 3]."""
         if isinstance(image, str | os.PathLike):
             image = Path(image).read_bytes()
-        return fitted(reduced(image, self.rendering).content, self.fitting)
+        _, content = reduced_file(image, self.rendering)
+        return fitted(content, self.fitting)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
