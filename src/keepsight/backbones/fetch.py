@@ -5,6 +5,7 @@ import hashlib
 import json
 import logging
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,13 +17,12 @@ import torch
 from open_clip.hf_model import HFTextEncoder
 from open_clip.tokenizer import HFTokenizer
 from safetensors.torch import save_file
-from transformers.initialization import no_init_weights
 
 from keepsight.artifacts.backbone_info import CONFIG_FILE, SECOND_FOLDER, WEIGHTS_FILE, BackboneInfo
 from keepsight.artifacts.storage import digest, digest_of, read_json, write_json
 from keepsight.backbones import plain_vit, repositories
 from keepsight.backbones.generative import fetch as generative
-from keepsight.backbones.loading import load_model
+from keepsight.backbones.loading import load_model, open_clip_model
 from keepsight.backbones.names import Source, display_name
 from keepsight.data.downloads import explaining
 from keepsight.errors import KeepsightError, unknown
@@ -129,7 +129,9 @@ class FetchedWeights:
         return FetchedWeights(self._source.second.model, self._source.second)
 
     def model(self, image_size: int) -> Any:
-        return copy.deepcopy(self._model) if image_size == self.info.image_size else self._built(image_size)
+        if image_size != self.info.image_size:
+            return self._built(image_size)
+        return self._built(None) if _mappable(self._source, self._got.paths) else copy.deepcopy(self._model)
 
     def tokenizer(self) -> Any:
         return self._tokenizer
@@ -137,9 +139,11 @@ class FetchedWeights:
     def save(self, out: Path) -> None:
         out.mkdir(parents=True, exist_ok=True)
         weights = plain_vit.save(self._model, out) if self._source.kind == "timm" else self._save_open_clip(out)
-        if self._source.second:
-            self.second.save(out / SECOND_FOLDER)
-        self._info(digest(weights)).save(out)
+        with ThreadPoolExecutor(1) as thread:
+            own_digest = thread.submit(digest, weights)
+            if self._source.second:
+                self.second.save(out / SECOND_FOLDER)
+        self._info(own_digest.result()).save(out)
 
     def _built(self, image_size: int | None) -> Any:
         if self._source.kind == "timm":
@@ -165,8 +169,12 @@ class FetchedWeights:
             self._tokenizer.save_pretrained(out)
         if isinstance(model.text, HFTextEncoder):
             model.text.config.save_pretrained(out)
-        # Copies, because safetensors refuses tensors that share memory.
-        save_file({key: value.contiguous().clone() for key, value in model.state_dict().items()}, out / WEIGHTS_FILE)
+        tensors, storages = {}, set()
+        for key, tensor in model.state_dict().items():
+            storage = tensor.untyped_storage().data_ptr()  # safetensors refuses tensors that share one
+            tensors[key] = tensor.contiguous().clone() if storage in storages else tensor.contiguous()
+            storages.add(storage)
+        save_file(tensors, out / WEIGHTS_FILE)
         # The weights are saved with the text tower as a module of its own.
         config = {"model_cfg": {**self._config, "custom_text": True}, "preprocess_cfg": model.visual.preprocess_cfg}
         write_json(out / CONFIG_FILE, config)
@@ -231,10 +239,16 @@ def _open_clip_config(source: Source, paths: dict[str, Path]) -> dict[str, Any]:
     return dict(config)
 
 
+def _mappable(source: Source, paths: dict[str, Path]) -> Path | None:
+    """The hub's cache never writes into a file that it has."""
+    weights = paths.get("weights")
+    return weights if source.kind == "open_clip" and weights and weights.suffix == ".safetensors" else None
+
+
 def _open_clip_model(source: Source, paths: dict[str, Path], image_size: int | None) -> Any:
     logging.getLogger("open_clip").setLevel(logging.ERROR)
     name, text = _open_clip_name(source, paths), repositories.text_config(_open_clip_config(source, paths))
-    options: dict[str, Any] = {"force_custom_text": True, "require_pretrained": True, "force_image_size": image_size}
+    options: dict[str, Any] = {}
     if source.weights and paths:
         preprocessing = open_clip.get_pretrained_cfg(name, source.weights)
         options |= {"pretrained": str(paths["weights"]), "force_preprocess_cfg": preprocessing}
@@ -243,7 +257,6 @@ def _open_clip_model(source: Source, paths: dict[str, Path], image_size: int | N
     try:
         if not paths:
             return load_model(Path(name.removeprefix("local-dir:")), image_size)
-        with no_init_weights():  # drawing weights that are then replaced would take longer than reading them
-            return open_clip.create_model(name, **options)
+        return open_clip_model(name, image_size, None if image_size else _mappable(source, paths), **options)
     except RuntimeError as error:
         raise KeepsightError(f"open_clip cannot load {source.model}: {str(error).splitlines()[0]}") from error

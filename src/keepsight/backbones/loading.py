@@ -1,6 +1,7 @@
 """Open a backbone's folder without the network."""
 
 import copy
+import logging
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,19 +9,21 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
-from keepsight.artifacts.backbone_info import CONFIG_FILE, INFO_FILE, SECOND_FOLDER, BackboneInfo
+from keepsight.artifacts.backbone_info import CONFIG_FILE, INFO_FILE, SECOND_FOLDER, WEIGHTS_FILE, BackboneInfo
 from keepsight.artifacts.storage import digest, read_json, require_whole
 from keepsight.pictures.fitting import Fitting
 from keepsight.pictures.rendering import Kind
 
+_LEAST_MAPPED_FILE, _LEAST_MAPPED_TENSOR = 2**25, 2**19  # bytes
+Part = TypeVar("Part")
 _kept: ContextVar[dict[object, Any] | None] = ContextVar("kept", default=None)
 
 
 @contextmanager
 def keeping_models() -> Iterator[None]:
-    """Meanwhile, a folder is read once. Methods change their model, so each still gets a copy of its own."""
+    """Meanwhile, a folder is read once, or else mapped. Methods change their model, so each gets one of its own."""
     token = _kept.set({})
     try:
         yield
@@ -57,6 +60,9 @@ class SavedWeights:
 
     folder: Path
     keep: bool = False  # True reads the model once, and gives out copies of it
+    # True maps the files into memory, which reads only what is used and copies nothing. They must then never be
+    # written to while a model lives, so it is for a stage or a short command.
+    mapped: bool = False
     _read: dict[int | None, Any] = field(default_factory=dict)  # the models by their image size, and the tokenizer
 
     @cached_property
@@ -69,15 +75,22 @@ class SavedWeights:
 
     @cached_property
     def second(self) -> "SavedWeights":
-        return SavedWeights(self.folder / SECOND_FOLDER, self.keep)
+        return SavedWeights(self.folder / SECOND_FOLDER, self.keep, self.mapped)
 
     def model(self, image_size: int) -> Any:
         if image_size not in self._read:
             self.require_whole()
+            if self.mapped and self._is_worth_mapping(image_size):
+                return _read_model(self.folder, image_size, mapped=True)
             if not self.keep:
                 return load_model(self.folder, image_size)
             self._read[image_size] = load_model(self.folder, image_size)
         return copy.deepcopy(self._read[image_size])
+
+    def _is_worth_mapping(self, image_size: int) -> bool:
+        """A small model is copied more quickly than it is built again. At another size, open_clip must resize it."""
+        file = self.folder / WEIGHTS_FILE
+        return image_size == self.info.image_size and file.is_file() and file.stat().st_size >= _LEAST_MAPPED_FILE
 
     def require_whole(self) -> None:
         for path in self.folder.glob("*.safetensors"):
@@ -94,7 +107,7 @@ class SavedWeights:
 
 def load_model(folder: Path, image_size: int | None = None) -> Any:
     """The frozen model in evaluation mode. Position embeddings are resized to `image_size`."""
-    model = _once(folder, image_size, lambda: _read_model(folder, image_size))
+    model = once(folder, image_size, lambda: _read_model(folder, image_size))
     return copy.deepcopy(model) if _is_kept(folder) else model
 
 
@@ -103,18 +116,17 @@ def _is_kept(folder: Path) -> bool:
     return _kept.get() is not None and (folder / INFO_FILE).is_file()
 
 
-def _once(folder: Path, part: object, read: Callable[[], Any]) -> Any:
+def once(folder: Path, part: object, read: Callable[[], Part]) -> Part:
+    """While models are kept, all who ask for this part of the backbone in `folder` get the same object."""
     if (kept := _kept.get()) is None or not _is_kept(folder):
         return read()
     if (key := (BackboneInfo.load(folder).weights, folder.absolute(), part)) not in kept:
         kept[key] = read()
-    return kept[key]
+    found: Part = kept[key]
+    return found
 
 
-def _read_model(folder: Path, image_size: int | None) -> Any:
-    import open_clip  # takes seconds, which a method on cached features never has to spend
-    from transformers.initialization import no_init_weights
-
+def _read_model(folder: Path, image_size: int | None, mapped: bool = False) -> Any:
     if not (folder / CONFIG_FILE).is_file():
         from keepsight.backbones.plain_vit import PlainVit
 
@@ -123,21 +135,49 @@ def _read_model(folder: Path, image_size: int | None) -> Any:
     overrides = {}
     if text.get("hf_model_name") and (folder / "config.json").is_file():
         overrides["text_cfg"] = {**text, "hf_model_name": str(folder), "hf_model_pretrained": False}
-    with no_init_weights():  # drawing weights that are then replaced would take longer than reading them
-        model = open_clip.create_model(
-            f"local-dir:{folder}",
-            force_custom_text=True,
-            force_image_size=image_size,
-            require_pretrained=True,
-            **overrides,
-        )
-    return model.eval().requires_grad_(False)
+    weights = folder / WEIGHTS_FILE if mapped else None
+    return open_clip_model(f"local-dir:{folder}", image_size, weights, **overrides).eval().requires_grad_(False)
+
+
+def open_clip_model(name: str, image_size: int | None, mapped: Path | None = None, **options: Any) -> Any:
+    """Pretrained, with the text tower as a module of its own. A `mapped` file must fit `image_size` as it is."""
+    import open_clip  # takes seconds, which a method on cached features never has to spend
+
+    from keepsight.backbones.undrawn import Undrawn
+
+    options |= {"force_custom_text": True, "force_image_size": image_size}
+    with Undrawn():
+        if not mapped:
+            return open_clip.create_model(name, require_pretrained=True, **options)
+        logging.getLogger("open_clip").setLevel(logging.ERROR)  # it would warn that the model has no weights
+        model = open_clip.create_model(name, load_weights=False, pretrained_text=False, **options)
+    with model.register_load_state_dict_pre_hook(_take_over):
+        open_clip.load_checkpoint(model, str(mapped))
+    return model
+
+
+def _take_over(model: Any, state: dict[str, Any], *_: object) -> None:
+    """Let the large parameters be the file's own tensors, so that loading finds nothing to copy.
+
+    safetensors maps a file privately: a change to such a tensor reaches neither the file nor another model.
+    """
+    for name, parameter in model.named_parameters():
+        stored = state.get(name)
+        if stored is None or stored.nbytes < _LEAST_MAPPED_TENSOR or not stored.is_contiguous():
+            continue
+        if (stored.shape, stored.dtype) == (parameter.shape, parameter.dtype):
+            parameter.data = stored
+
+
+def import_libraries() -> None:
+    """Those that build a model, for a caller that has time to spare."""
+    import open_clip  # noqa: F401
 
 
 def load_tokenizer(folder: Path) -> Any:
     import open_clip
 
-    return _once(folder, "tokenizer", lambda: open_clip.get_tokenizer(f"local-dir:{folder}"))
+    return once(folder, "tokenizer", lambda: open_clip.get_tokenizer(f"local-dir:{folder}"))
 
 
 def resizing(model: Any, whole_images: bool, preparation: Kind = "crop") -> Fitting:

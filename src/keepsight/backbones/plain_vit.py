@@ -10,6 +10,7 @@ from timm.models._hub import save_for_hf
 from torch import Tensor, nn
 
 from keepsight.artifacts.backbone_info import INFO_FILE, BackboneInfo
+from keepsight.backbones.undrawn import Undrawn
 from keepsight.errors import KeepsightError
 
 WEIGHTS_FILE = "model.safetensors"
@@ -21,7 +22,14 @@ class PlainVit(nn.Module):
         """`pinned` is the place of the weights on the hub, as REPOSITORY@COMMIT."""
         super().__init__()
         overlay = {"hf_hub_id": pinned} if pinned else None
-        self.visual: Any = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, num_classes=0)
+        folder = Path(name.removeprefix("local-dir:"))
+        is_saved = name.startswith("local-dir:") and (folder / INFO_FILE).is_file()
+        # timm also rescales what it would have drawn. Only a ViT has the option to leave that out.
+        options: dict[str, Any] = {"weight_init": "skip"} if is_saved or name.startswith("vit_") else {}
+        with Undrawn():
+            self.visual: Any = timm.create_model(
+                name, pretrained=True, pretrained_cfg_overlay=overlay, num_classes=0, **options
+            )
         if type(self.visual) is not timm.models.VisionTransformer:
             raise KeepsightError(f"timm:{name} is not a plain ViT. Choose one such as vit_base_patch16_224.dino.")
         tower: Any = self.visual
@@ -30,7 +38,7 @@ class PlainVit(nn.Module):
         tower.image_size, tower.patch_size = tower.patch_embed.img_size, tower.patch_embed.patch_size
         resizing = {"size": tower.image_size, "resize_mode": "shortest", "fill_color": 0}
         tower.preprocess_cfg = resizing | {key: tower.pretrained_cfg[key] for key in ("mean", "std", "interpolation")}
-        if name.startswith("local-dir:") and ((folder := Path(name.removeprefix("local-dir:"))) / INFO_FILE).is_file():
+        if is_saved:
             tower.preprocess_cfg |= BackboneInfo.load(folder).resizing
         self.embed_dim = self.visual.num_features
         self.logit_scale = torch.zeros(())

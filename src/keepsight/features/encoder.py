@@ -39,6 +39,7 @@ CODE = (
     "backbones/plain_vit.py",
     "backbones/second_tower.py",
     "backbones/towers.py",
+    "backbones/undrawn.py",
     "backbones/generative/captioner.py",
     "backbones/generative/families.py",
     "distributed/device.py",

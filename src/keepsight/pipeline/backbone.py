@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from keepsight.artifacts.layout import Layout
+from keepsight.backbones.loading import once
 from keepsight.params import Params
 
 if TYPE_CHECKING:
@@ -12,6 +13,13 @@ if TYPE_CHECKING:
 def backbone_of(layout: Layout, params: Params) -> "Backbone":
     from keepsight.scenarios.backbone import backbone_for  # imports torch, which a stage with no work is spared
 
-    return backbone_for(
-        params.scenario, layout.backbone, params.image_size, params.precision, params.preparation, params.memory
-    )
+    settings = params.image_size, params.precision, params.preparation, params.memory
+    return backbone_for(params.scenario, layout.backbone, *settings, mapped=True)
+
+
+def frozen_backbone_of(layout: Layout, params: Params) -> "Backbone":
+    """For stages that only encode. Those of one process share it, so that its weights are laid out once."""
+    backbone = backbone_of(layout, params)
+    if params.scenario == "generation":  # too large to keep
+        return backbone
+    return once(layout.backbone, repr([backbone.identity, params.memory]), lambda: backbone)

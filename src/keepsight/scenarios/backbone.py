@@ -4,6 +4,7 @@ from pathlib import Path
 
 from keepsight.backbones.backbone import Backbone
 from keepsight.backbones.generative.captioner import Captioner
+from keepsight.backbones.loading import SavedWeights
 from keepsight.distributed.memory import UNLIMITED, Memory
 from keepsight.params import Scenario
 from keepsight.pictures.rendering import Kind
@@ -16,11 +17,13 @@ def backbone_for(
     precision: str,
     preparation: Kind = "crop",
     memory: Memory = UNLIMITED,
+    mapped: bool = False,
 ) -> Backbone:
     """With several labels, the papers squeeze images into the square, since a crop would cut labelled objects away."""
     if scenario == "generation":
         return Captioner(folder, image_size, precision, memory=memory)
-    return Backbone(folder, image_size, precision, squeezes(scenario, preparation), memory, preparation)
+    weights = SavedWeights(folder, mapped=mapped)
+    return Backbone(weights, image_size, precision, squeezes(scenario, preparation), memory, preparation)
 
 
 def squeezes(scenario: Scenario, preparation: Kind) -> bool:

@@ -5,7 +5,7 @@ from keepsight.artifacts.shards import Shards
 from keepsight.data.identity import training_groups
 from keepsight.data.sampling import training_images
 from keepsight.params import Params
-from keepsight.pipeline.backbone import backbone_of
+from keepsight.pipeline.backbone import frozen_backbone_of
 from keepsight.pipeline.timed_store import TimedStore
 from keepsight.scenarios.parts import encoding
 
@@ -17,4 +17,4 @@ def features(layout: Layout, params: Params, dataset: str) -> None:
     chosen = training_images(
         shards, params.shots, params.scored_on, params.sample_seed, groups=groups, shots_seed=params.shots_seed
     )
-    encoding.features(backbone_of(layout, params), TimedStore(layout), shards, chosen, folders.training)
+    encoding.features(frozen_backbone_of(layout, params), TimedStore(layout), shards, chosen, folders.training)

@@ -9,7 +9,7 @@ from keepsight.data.sharding import write_shards
 from keepsight.distributed.roles import is_silent
 from keepsight.distributed.splitting import joined
 from keepsight.params import Params
-from keepsight.pipeline.backbone import backbone_of
+from keepsight.pipeline.backbone import frozen_backbone_of
 from keepsight.pipeline.timed_store import TimedStore
 from keepsight.scenarios.parts import encoding
 
@@ -21,4 +21,4 @@ def photos(layout: Layout, params: Params, dataset: str) -> None:
     joined([])  # wait until they are written
     shards = Shards(folders.shards)
     chosen = Selection("train", np.arange(len(shards.labels("train"))))
-    encoding.features(backbone_of(layout, params), TimedStore(layout), shards, chosen, folders.training)
+    encoding.features(frozen_backbone_of(layout, params), TimedStore(layout), shards, chosen, folders.training)

@@ -5,7 +5,7 @@ from keepsight.artifacts.shards import Shards
 from keepsight.data.identity import training_groups
 from keepsight.data.sampling import scored_images, scored_shots
 from keepsight.params import Params
-from keepsight.pipeline.backbone import backbone_of
+from keepsight.pipeline.backbone import frozen_backbone_of
 from keepsight.pipeline.timed_store import TimedStore
 from keepsight.scenarios.parts import encoding
 
@@ -19,4 +19,4 @@ def zero_shot(layout: Layout, params: Params, dataset: str, role: str) -> None:
     else:
         groups, shots = training_groups(shards), scored_shots(params.shots, params.test_shots, params.scored_on)
         chosen = scored_images(shards, shots, None, params.scored_on, params.sample_seed, groups=groups)
-    encoding.zero_shot(backbone_of(layout, params), TimedStore(layout), shards, chosen, folders.scored)
+    encoding.zero_shot(frozen_backbone_of(layout, params), TimedStore(layout), shards, chosen, folders.scored)
