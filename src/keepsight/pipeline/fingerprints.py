@@ -56,6 +56,18 @@ class Fingerprints:
             self._save()
         return found
 
+    def of_large_files(self, paths: Iterable[str]) -> dict[str, str]:
+        """For those at or below `paths` whose hash is kept on disk."""
+        return self.of_files(file for file, status in self.statuses(paths).items() if status.st_size >= _LARGE)
+
+    def note_linked(self, files: Iterable[str]) -> None:
+        """After the caller has linked these large files, which counts as a touch and changes nothing in them."""
+        for file, status in self.statuses(files).items():
+            size, written, _, inode, known = self._known.get(file) or [None] * 5
+            if (size, written, inode) == (status.st_size, status.st_mtime_ns, status.st_ino):
+                self._known[file] = [size, written, status.st_ctime_ns, inode, known]
+        self._save()
+
     def statuses(self, paths: Iterable[str]) -> dict[str, os.stat_result]:
         """The size and times of each file at or below `paths`."""
         found = {}

@@ -10,6 +10,7 @@ parts may change in any release. tests/test_dvc_adapter.py and tests/test_pipeli
 - The files of the run cache, and `to_single_stage_lockfile`: no command removes one false record.
 - `Tree`, `hash_file` and `rwlock`: `dvc add` cannot cache files before they are in place, so a failure would leave
   data/ and data.dvc apart.
+- `State.save` and the cache's `add`: DVC would hash each output a second time, and copy the backbone's weights.
 - `make_lock` and `scm_context`: no command mends DVC's list of busy paths, or stages a file only if DVC would.
 """
 

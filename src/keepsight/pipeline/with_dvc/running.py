@@ -21,6 +21,7 @@ from keepsight.errors import KeepsightError
 from keepsight.params import load
 from keepsight.pipeline import data_pin, graph, origins
 from keepsight.pipeline.freshness import ADVICE, Chain
+from keepsight.pipeline.with_dvc import large_outputs
 from keepsight.pipeline.with_dvc.false_records import forget
 from keepsight.pipeline.with_dvc.project import repository, stage_if_asked
 
@@ -98,11 +99,11 @@ class _Run:
 
         changed = bool(stage.changed())
         if changed:
-            _make(stage, start, may_restore=True)
+            _make(stage, self._layout, start, may_restore=True)
         if not self._fault(stage, origin_file):
             return changed
         forget(stage, origins.Origin.load(self._layout.root / origin_file))
-        _make(stage, start, may_restore=False)
+        _make(stage, self._layout, start, may_restore=False)
         if fault := self._fault(stage, origin_file):
             forget(stage, origins.Origin.load(self._layout.root / origin_file))
             raise KeepsightError(fault)
@@ -133,15 +134,16 @@ def _script_of(stage: Any) -> tuple[str, list[str]] | None:
 
 
 @rwlocked(read=["deps"], write=["outs"])  # type: ignore[untyped-decorator]
-def _make(stage: Any, start: Callable[[Any], None], may_restore: bool) -> None:
+def _make(stage: Any, layout: Layout, start: Callable[[Any], None], may_restore: bool) -> None:
     """The steps of DVC's `Stage.run`, with `start` in place of a shell."""
     stage.remove_outs()  # persistent ones stay
     if not (may_restore and _restore(stage)):
         stage.save_deps()
         unlocked_repo(start)(stage)
+        large_outputs.pass_on_hashes(stage, layout)
     restorable = all(out.use_cache or out.is_metric or out.is_plot for out in stage.outs)
     stage.save(run_cache=restorable)
-    stage.commit()
+    large_outputs.commit(stage, layout)
 
 
 def _restore(stage: Any) -> bool:
