@@ -1,5 +1,6 @@
 """The `keepsight` command. Each command imports what it needs, so that the light ones start quickly."""
 
+import atexit
 import csv
 import gc
 import io
@@ -131,9 +132,7 @@ def run(
     from keepsight.commands.project.tools import find_project
     from keepsight.commands.run import in_project
 
-    gc.set_threshold(50_000)  # importing torch makes a million objects, and looking for cycles among them is slow
     in_project(layout := find_project(), until)
-    gc.freeze()
     if until in (None, "report"):
         print(f"\n{(layout.results / 'summary.txt').read_text(encoding='utf-8')}")
         print(f"The report: {os.path.relpath(layout.results / 'report.html')}")
@@ -174,23 +173,22 @@ def predict(
     ] = False,
 ) -> None:
     """Label or caption images."""
-    from keepsight import load
     from keepsight.commands.export import ask_last_run
     from keepsight.commands.project.tools import find_project
     from keepsight.data.readers.listing import nfc
-    from keepsight.inference.model import Model
+    from keepsight.inference.model import Model, of_export
 
     names = None if classes is None else _names(classes)
 
     def ask(loaded: Model) -> list[dict[str, Any]]:
         rejecting = reject if reject_rate is None else reject_rate
         demand = demand_of(threshold, min_precision, min_recall)
-        return loaded.predict(images, names, question, top=top, reject=rejecting, **demand)
+        return loaded.predict(images, names, question, top=top, reject=rejecting, novelty=as_json, **demand)
 
     if model:
-        answers = ask(load(model, trust_code))
+        answers = ask(of_export(model, trust_code, is_brief=True))
     else:
-        answers = ask_last_run(find_project(), lambda run: ask(Model(run.bundle, trust_code=True)))
+        answers = ask_last_run(find_project(), lambda run: ask(Model(run.bundle, trust_code=True, is_brief=True)))
     if unread := sum("error" in one for one in answers):
         print(f"warning: {unread} image(s) cannot be read. Their rows say why.", file=sys.stderr)
     if as_json:
@@ -330,6 +328,9 @@ for command in (*daily.COMMANDS, *data.COMMANDS, *results.COMMANDS, *service.COM
 
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # names that the terminal cannot show
+    # Importing torch makes a million objects. Looking for cycles among them would slow every start and end.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     with exit_on_error():
         if sys.argv[1:2] and sys.argv[1] in _IN_A_PROJECT:
             _hand_over()

@@ -3,7 +3,7 @@
 import filecmp
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.storage import read_json
 from keepsight.artifacts.store import NO_CLASS, own_files, stored_names
+from keepsight.backbones.loading import import_libraries
 from keepsight.commands.project import pinned, presets
 from keepsight.commands.project.choice import Choice
 from keepsight.commands.project.dataset_names import names_for
@@ -21,6 +22,7 @@ from keepsight.data import account, corrections, ingest, lessons
 from keepsight.data.readers import loose
 from keepsight.data.readers.listing import Entry
 from keepsight.data.readers.search import Options
+from keepsight.distributed.parallel import meanwhile
 from keepsight.errors import KeepsightError, brief
 from keepsight.params import Params, load
 from keepsight.pipeline import checks, release
@@ -44,6 +46,7 @@ class Request:
 def teach(layout: Layout, request: Request, say: Say = print) -> None:
     """A lesson that is refused leaves the project as it was. One with nothing new still makes what is pending."""
     release.require_refreshed(layout.root)
+    request = replace(request, choices=replace(request.choices, is_run_next=not request.dry_run))
     with locked(layout):
         pinned.put_in_place(layout)
         params = load(layout.params)
@@ -68,7 +71,8 @@ def _first(layout: Layout, params: Params, request: Request, scratch: Path, say:
     none_stored = corrections.Stored(layout.data, [], lambda _: {})
     lesson = lessons.read(request.path, scratch, request.options, [], lambda: none_stored)
     name, draft = _free_name(layout, request.path), scratch / "new"
-    findings = ingest.ingest(lesson.listing, request.choices, None if request.dry_run else draft)
+    with _getting_ready(request):
+        findings = ingest.ingest(lesson.listing, request.choices, None if request.dry_run else draft)
     if findings.card.kind == "single-label" and len(findings.card.classes) < 2:
         raise KeepsightError(
             f"{request.path} has one class, {findings.card.classes[0]}, and a first model needs two. "
@@ -85,6 +89,11 @@ def _first(layout: Layout, params: Params, request: Request, scratch: Path, say:
             name = names[name]
             said += ["", _use(layout, replace(_first_choice(layout, params, values), downstream=name))]
     say("\n".join([account.described(name, findings, request.dry_run), *said]))
+
+
+def _getting_ready(request: Request) -> AbstractContextManager[None]:
+    """What the run will need is imported while the photos are decoded."""
+    return nullcontext() if request.dry_run else meanwhile(import_libraries)
 
 
 def _first_choice(layout: Layout, params: Params, given: Mapping[str, Any]) -> Choice:
@@ -111,7 +120,8 @@ def _later(layout: Layout, params: Params, request: Request, scratch: Path, say:
     name, draft = _free_name(layout, request.path), scratch / "new"
     changes, remarks = sorting.Changes(request.choice), account.remarks(lesson.listing.left_out, [])
     if lesson.listing.entries:
-        photos = ingest.inspect(lesson.listing, request.choices)
+        with _getting_ready(request):
+            photos = ingest.inspect(lesson.listing, request.choices)
         changes = sorting.of_labelled(state, name, lesson, photos, request.choice, request.choices)
         remarks = _remarks(photos)
         if changes.rows and not request.dry_run:
@@ -201,7 +211,7 @@ def _stored(layout: Layout, params: Params, drafts: Mapping[str, Path]) -> Itera
 
 
 def _use(layout: Layout, choice: Choice) -> str:
-    from keepsight.commands import use  # imports torch, which a dry run does without
+    from keepsight.commands import use  # a dry run does without it
 
     return use.use(layout, choice).removesuffix(use.NEXT_STEP)
 

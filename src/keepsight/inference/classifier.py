@@ -68,7 +68,9 @@ class Classifier(ClassifierMixin, Estimator[LivingClassifier]):  # type: ignore[
         """With `reject`, a photo that is unlike every class gets None. A share says how many known ones it may cost."""
         model = self._fitted()
         with working(self._own_code):
-            rate, images = rejection.rate_of(reject), self._read(X)
+            if rate := rejection.rate_of(reject):
+                model.required_measure()  # a refusal comes before any image is read
+            images = self._read(X)
             is_rejected = model.novelties(images) > 1 - rate if rate else None
             if not images:
                 return self.classes_[:0]
@@ -82,6 +84,7 @@ class Classifier(ClassifierMixin, Estimator[LivingClassifier]):  # type: ignore[
         """-> [photos], from 0 to 1: the share of the learned classes' own photos that look less strange."""
         model = self._fitted()
         with working(self._own_code):
+            model.required_measure()
             return model.novelties(self._read(X))
 
     def predict_proba(self, X: Iterable[Any]) -> Array:
@@ -128,9 +131,11 @@ class Classifier(ClassifierMixin, Estimator[LivingClassifier]):  # type: ignore[
                 read[name] = arguments.read_images(given, model.frozen.rendering)
             except KeepsightError as error:
                 raise KeepsightError(f"In `{name}`: {error}") from error
-        model = model.with_photos(**read)
-        taught, notes = model.learn(images, labels)
-        return (model.with_inbox_learned() if taught is model else taught), notes
+        extended = model.with_photos(**read)
+        taught, notes = extended.learn(images, labels)
+        if taught is extended and extended.inbox != model.inbox:  # a stranger may have left it too
+            taught = extended.with_inbox_learned()
+        return taught, notes
 
 
 def _listed(photos: Photos) -> list[arguments.Given]:

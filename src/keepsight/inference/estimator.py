@@ -19,7 +19,9 @@ from keepsight.artifacts.checkpoint import Checkpoint
 from keepsight.artifacts.new_folder import appearing
 from keepsight.artifacts.record import Label
 from keepsight.artifacts.storage import digest
+from keepsight.backbones.loading import import_libraries
 from keepsight.distributed.device import native_precision, strict
+from keepsight.distributed.parallel import meanwhile
 from keepsight.errors import BadArgumentError, KeepsightError, brief
 from keepsight.home import HOME
 from keepsight.inference import arguments, code, files, model_files
@@ -151,7 +153,9 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Model]):  # type: ignor
                 self._home / "gin", params.scenario, params.method, params.tuning, params.all_bindings, len(images)
             )
             rendering = params.rendering.ranged(files.extents(images))
-            read = arguments.read_images(images, rendering, to_train_on=reads_pixels(configuration.build(start.config)))
+            to_train_on = reads_pixels(configuration.build(start.config))
+            with meanwhile(import_libraries):
+                read = arguments.read_images(images, rendering, to_train_on)
             catalogue = self._home / "pipeline" / "backbones.yaml"
             frozen = FrozenModel.named(
                 params.backbone, catalogue, params.image_size, params.precision, rendering, params.scenario

@@ -57,8 +57,11 @@ class LivingClassifier(LivingModel[Label]):
     def _measure(self) -> rejection.Measure | None:
         return rejection.measure(self.novelty) if self.novelty else None
 
+    def required_measure(self) -> rejection.Measure:
+        return rejection.required(self.novelty, self._measure)
+
     def novelties(self, images: Sequence[ReadImage]) -> Array:
-        measure = rejection.required(self.novelty, self._measure)
+        measure = self.required_measure()
         if not images:
             return np.empty(0)
         return rejection.novelties(measure, *map(torch.from_numpy, self.features(images)))
@@ -80,9 +83,14 @@ class LivingClassifier(LivingModel[Label]):
         inbox, taught = extended(record.unlabelled, unlabelled), extended(record.strangers, strangers)
         return self._with(self.core, replace(record, unlabelled=inbox, strangers=taught))
 
+    @property
+    def inbox(self) -> list[bytes]:
+        """The pixel digests of the unlabelled photos that the method is given."""
+        return [photo.pixels for photo in self.record.without_known(self.record.unlabelled, self.record.strangers)]
+
     def with_inbox_learned(self) -> Self:
-        """For a change of the photos without a class that comes with no task."""
-        return self._edited(self.record) if self.record.unlabelled else self
+        """For a change of the inbox that comes with no task."""
+        return self._edited(self.record)
 
     @torch.no_grad()
     def score(self, images: Sequence[ReadImage]) -> Array:

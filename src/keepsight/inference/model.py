@@ -18,9 +18,11 @@ from keepsight.artifacts.checkpoint import Checkpoint
 from keepsight.artifacts.images import Blob
 from keepsight.artifacts.novelty import Familiar, Novelty
 from keepsight.backbones.backbone import Backbone
+from keepsight.backbones.loading import import_libraries
 from keepsight.data.naming import duplicates
 from keepsight.data.readers.listing import Spool
 from keepsight.distributed.device import strict
+from keepsight.distributed.parallel import meanwhile
 from keepsight.errors import KeepsightError, brief
 from keepsight.features.encoder import encoded
 from keepsight.features.store import FeatureStore
@@ -42,14 +44,20 @@ from keepsight.scenarios.multi_label import predict as multi_label
 
 def load(folder: str | os.PathLike[str], trust_code: bool = False) -> "Model":
     """The model that `keepsight export` wrote. `trust_code` allows a method of the exporter's own to run."""
-    bundle = Bundle.of_export(Path(folder).expanduser())
-    model = Model(bundle, trust_code)  # it runs nothing yet, and is quick to refuse
+    return of_export(Path(folder), trust_code)
+
+
+def of_export(folder: Path, trust_code: bool, is_brief: bool = False) -> "Model":
+    bundle = Bundle.of_export(folder.expanduser())
+    model = Model(bundle, trust_code, is_brief)  # it runs nothing yet, and is quick to refuse
     bundle.require_undamaged()
     return model
 
 
 class Model:
-    def __init__(self, bundle: Bundle, trust_code: bool) -> None:
+    def __init__(self, bundle: Bundle, trust_code: bool, is_brief: bool = False) -> None:
+        """One that `is_brief` answers for one command, and so may leave its weights in their files."""
+        self._is_brief = is_brief
         checkpoint = Checkpoint.load(bundle.checkpoint)
         self._bundle, self._ids = bundle, tuple(checkpoint.class_ids)
         self._keeps_head = "supports" in checkpoint.training  # a model up to 0.4.0 answers among new names as it did
@@ -74,6 +82,7 @@ class Model:
         *,
         top: int | None = None,
         reject: bool | float = False,
+        novelty: bool = True,
         threshold: float | Mapping[str, float] | None = None,
         min_precision: float | None = None,
         min_recall: float | None = None,
@@ -90,14 +99,17 @@ class Model:
         if not (found := files.expand(images)):
             return []
         with tempfile.TemporaryDirectory() as folder, self._code(), strict():
-            read = files.spooled(found, Spool(Path(folder) / "images"), self.rendering)
+            with meanwhile(import_libraries):
+                read = files.spooled(found, Spool(Path(folder) / "images"), self.rendering)
             given = self._images([image for image in read if isinstance(image, Blob)])
             answers = self._answers(given, classes, question.strip(), top, limits)
-            if answers and (measure := measure or self._measure_for(classes, None)):
+            if answers and novelty and not measure:
+                measure = self._measure_for(classes, None)
+            if answers and measure:
                 novelties = rejection.novelties(measure, given.frozen, given.inner()).tolist()
-                for answer, novelty in zip(answers, novelties, strict=True):
-                    answer["novelty"] = novelty
-                    if rate and novelty > 1 - rate:
+                for answer, share in zip(answers, novelties, strict=True):
+                    answer["novelty"] = share
+                    if rate and share > 1 - rate:
                         answer["label"] = None
         remaining = iter(answers)
         rows = [self._with_ids(next(remaining)) if isinstance(one, Blob) else self._unanswered(one) for one in read]
@@ -237,7 +249,8 @@ class Model:
 
     def _backbone(self) -> Backbone:
         about = self._bundle.about
-        return backbone_for(about.scenario, self._bundle.backbone, about.image_size, about.precision, about.preparation)
+        settings = about.image_size, about.precision, about.preparation
+        return backbone_for(about.scenario, self._bundle.backbone, *settings, mapped=self._is_brief)
 
     def _asked(self, names: Sequence[str] | None) -> Classes:
         """Learned names as the pipeline words them, and other names as it words an upstream set."""

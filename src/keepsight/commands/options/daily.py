@@ -1,6 +1,5 @@
 """The commands that keep a classifier alive."""
 
-import gc
 import json
 from pathlib import Path
 from typing import Annotated
@@ -47,7 +46,6 @@ def teach(
     no_groups: reading.NoGroups = False,
 ) -> None:
     """Learn new photos, new classes and corrections, and say how the accuracy moved."""
-    gc.set_threshold(50_000)  # importing torch makes a million objects, and looking for cycles among them is slow
     from keepsight.commands import teach
     from keepsight.commands.project.choice import choice_of
     from keepsight.commands.project.tools import find_project

@@ -1,6 +1,5 @@
 """The commands that set runs beside each other."""
 
-import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -69,7 +68,6 @@ def study(
     ] = None,
 ) -> None:
     """Run a grid of experiments, and write a paper's table and figures."""
-    gc.set_threshold(50_000)  # importing torch makes a million objects, and looking for cycles among them is slow
     from keepsight.commands.project.tools import find_project
     from keepsight.commands.study import design
     from keepsight.report.comparing import paper, sheet, sheet_formats
