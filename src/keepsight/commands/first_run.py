@@ -4,8 +4,8 @@ from keepsight import yaml_reader
 from keepsight.artifacts.layout import Layout
 from keepsight.commands.project import params_file, pinned, presets
 from keepsight.commands.project.locking import locked
+from keepsight.commands.project.machine import native_precision
 from keepsight.commands.project.tools import dvc, find_project, git
-from keepsight.distributed.device import native_precision
 from keepsight.errors import exit_on_error
 from keepsight.params import Params, load
 from keepsight.pipeline import runner

@@ -17,7 +17,7 @@ from keepsight.artifacts.details import Details, Summary
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.storage import read_json
 from keepsight.commands import export
-from keepsight.commands.project import pinned, standalone
+from keepsight.commands.project import pinned
 from keepsight.commands.project.choice import choice_of
 from keepsight.commands.project.locking import locked
 from keepsight.commands.project.tools import find_project, is_project, with_own_copy
@@ -94,6 +94,8 @@ def run(project: Place | None = None, *, out: Place | None = None, until: str = 
     given by its path, and all files go into that folder. With neither, it takes the project of the working directory
     if there is one and no path is given, and otherwise writes into ./keepsight-run.
     """
+    from keepsight.commands.project import standalone  # brings all readers of datasets, which `keepsight run` spares
+
     if project is not None and out is not None:
         raise KeepsightError("Give either a project or `out`. A project keeps its results in its own folder.")
     if project is None and out is None and not standalone.names_a_path(choices):
@@ -129,7 +131,7 @@ def in_project(layout: Layout, until: str | None = None, choices: Mapping[str, A
     with locked(layout):
         pinned.put_in_place(layout)
         if choices:
-            from keepsight.commands import use  # imports torch
+            from keepsight.commands import use
 
             print(use.use(layout, choice_of(choices)).removesuffix(use.NEXT_STEP), file=sys.stderr)
         runner.reproduce(layout, until)

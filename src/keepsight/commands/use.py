@@ -25,12 +25,12 @@ from keepsight.commands.project import (
 from keepsight.commands.project.choice import Choice
 from keepsight.commands.project.dataset_choice import WITHOUT_THEM, choose_datasets
 from keepsight.commands.project.locking import commit, locked
+from keepsight.commands.project.machine import native_precision
 from keepsight.commands.project.tagging import follow_tags
 from keepsight.data.limits import check_task_count
-from keepsight.distributed.device import native_precision
 from keepsight.errors import KeepsightError, brief
 from keepsight.learning.own_code import OwnCode
-from keepsight.params import read_values, setting_of, validate
+from keepsight.params import read_document, read_values, setting_of, validate
 from keepsight.pipeline import checks, local_weights, release
 
 NEXT_STEP = "\nRun it with `keepsight run`."
@@ -108,7 +108,7 @@ def _use(layout: Layout, choice: Choice, start: Path, remarks: list[str], beside
         params = changing.with_shared_stage(layout, params)
         facts = checks.check_params(layout, params)
         params, method = tuning_choice.fitted(layout, params, facts, choice, is_new, remarks)
-    if "backbone" in choice.values:
+    if "backbone" in choice.values and not _is_shipped(params.backbone, catalogue):
         from keepsight.backbones.fetch import check_name  # imports open_clip, which takes seconds
 
         check_name(resolve(params.backbone, catalogue))
@@ -127,6 +127,12 @@ def _use(layout: Layout, choice: Choice, start: Path, remarks: list[str], beside
     if missing.keys() & set(params.upstream):
         remarks.append("To leave upstream sets out: `keepsight use --without A,B`.")
     return "\n".join([said, *remarks]) + ("" if missing else NEXT_STEP)
+
+
+def _is_shipped(backbone: str, catalogue: Path) -> bool:
+    """Whether it is in this release's own catalogue, with the same entry."""
+    shipped = release.HOME / "pipeline" / catalogue.name
+    return backbone in read_document(shipped) and resolve(backbone, shipped) == resolve(backbone, catalogue)
 
 
 def _present(layout: Layout) -> dict[str, Any]:

@@ -81,12 +81,13 @@ def _read(path: Path, name: str) -> set[str]:
 @lru_cache(maxsize=1024)
 def _parse(content: bytes, package: str) -> set[str]:
     names = set()
-    for node in _executed(ast.parse(content)):
+    imports_by_call = b"import_module" in content or b"__import__" in content
+    for node in _executed(ast.parse(content), with_expressions=imports_by_call):
         names.update(_names_in(node, package))
     return names
 
 
-def _executed(tree: ast.AST) -> Iterator[ast.AST]:
+def _executed(tree: ast.AST, with_expressions: bool) -> Iterator[ast.AST]:
     """All nodes, but for those under `if TYPE_CHECKING:`."""
     waiting = [tree]
     while waiting:
@@ -94,7 +95,7 @@ def _executed(tree: ast.AST) -> Iterator[ast.AST]:
         yield node
         if isinstance(node, ast.If) and _last_name(node.test) == "TYPE_CHECKING":
             waiting += node.orelse
-        else:
+        elif with_expressions or not isinstance(node, ast.expr):
             waiting += ast.iter_child_nodes(node)
 
 

@@ -31,7 +31,8 @@ def require_seen_includes(layout: Layout, method: str) -> None:
 
 
 def require_seen_modules(layout: Layout, imports: Iterable[str]) -> None:
-    reached = digests.walk_of(layout.root).reached(imports).values()
+    starts = [name for name in imports if not name.startswith("keepsight.")]  # the library imports no user's module
+    reached = digests.walk_of(layout.root).reached(starts).values()
     own = {
         path
         for path in reached

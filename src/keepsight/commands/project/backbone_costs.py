@@ -1,8 +1,6 @@
 """What a backbone costs: its download, and the time of one pass on this machine."""
 
 import re
-import shutil
-import sys
 import time
 from collections.abc import Callable
 from functools import cache
@@ -13,6 +11,7 @@ import numpy as np
 from huggingface_hub import constants
 
 from keepsight.backbones.names import Source
+from keepsight.commands.project.machine import may_have_accelerator
 
 EFFICIENCY = 0.6  # of a whole pass, against its matrix products
 BFLOAT16_GAIN = 4  # on a processor that has it
@@ -86,7 +85,7 @@ def _seconds(weights: float, tokens: int, precision: str) -> float:
 @cache
 def _operations_a_second(precision: str) -> float:
     """Of the matrix product that takes most of a transformer's time. Only a machine with a GPU needs torch for it."""
-    if sys.platform == "darwin" or shutil.which("nvidia-smi"):
+    if may_have_accelerator():
         import torch
 
         from keepsight.distributed.device import device

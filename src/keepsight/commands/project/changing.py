@@ -7,11 +7,10 @@ from keepsight.artifacts.facts import Change
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.store import stored_names
 from keepsight.commands.project.choice import Choice
+from keepsight.commands.project.method_notes import noted
 from keepsight.data import corrections, limits
 from keepsight.data.identity import digests_of
 from keepsight.errors import KeepsightError
-from keepsight.learning import configuration
-from keepsight.learning.description import can
 from keepsight.params import Edit, Link, Params
 
 
@@ -62,13 +61,15 @@ def with_shared_stage(layout: Layout, params: Params) -> Params:
     own = params.downstream_tasks
     if own == params.task_count or params.score_ahead or (params.appended and params.looks_ahead):
         return params
-    if not params.takes_changes or not _can(layout, params, "edit"):
+    if not params.takes_changes or not noted(layout, params, "edits", bool, lambda: _can(layout, params, "edit")):
         return params
     return params.model_copy(update={"tasks": params.tasks[:own], "changes": [Link(id=params.task_count, after=own)]})
 
 
 def _can(layout: Layout, params: Params, change: Change) -> bool:
+    from keepsight.learning import configuration, description  # they import torch
+
     config = configuration.resolve(
         layout.root / "gin", params.method, params.tuning, params.all_bindings, params.scenario
     )
-    return can(configuration.build(config), change)
+    return description.can(configuration.build(config), change)

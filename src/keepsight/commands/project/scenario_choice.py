@@ -9,7 +9,6 @@ from keepsight.artifacts.store import Card, stored_names
 from keepsight.backbones.names import DEFAULT, SMALL_CAPTIONER, resolve
 from keepsight.commands.project.choice import Choice
 from keepsight.errors import KeepsightError
-from keepsight.learning.configuration import method_files
 from keepsight.params import SCENARIOS
 from keepsight.scenarios.choice import scenario_for, scenario_named
 
@@ -25,6 +24,8 @@ def follow_data(layout: Layout, values: dict[str, Any], choice: Choice, remarks:
             f"{choice.preset} is a {values['scenario']} preset, and {values['downstream']} holds {kind} data. "
             "Leave the preset out, or take `classifier`."
         )
+    from keepsight.learning.configuration import method_files  # imports torch
+
     entered = scenario_named(scenario)
     values |= {"scenario": scenario, "bindings": [], "pool": None, "score_after": "every"}
     values |= {"settings": {}, "prompts": "dataset"}

@@ -11,6 +11,7 @@ from keepsight.artifacts.store import Card
 from keepsight.artifacts.views import ViewRequest
 from keepsight.backbones.names import resolve
 from keepsight.commands.project import backbone_costs
+from keepsight.commands.project.method_notes import noted
 from keepsight.commands.project.revisions import Timing
 from keepsight.data.sampling import HELD_OUT_SHARE, scored_shots
 from keepsight.learning.own_code import OwnCode
@@ -65,7 +66,9 @@ class _Effort:
 
 def work_of(layout: Layout, params: Params) -> Work:
     cards = {name: Card.load(layout.data / name) for name in params.datasets}
-    effort = _effort(layout, params, task_images(params, cards), cards[params.downstream].kind == "captions")
+    sizes, has_captions = task_images(params, cards), cards[params.downstream].kind == "captions"
+    question = "effort", sizes, has_captions, params.fits_thresholds
+    effort = noted(layout, params, question, _Effort, lambda: _effort(layout, params, sizes, has_captions))
     source = resolve(params.backbone, layout.pipeline / "backbones.yaml")
     known = backbone_costs.size_of(source)
     size = known or (backbone_costs.SMALL_CAPTIONER if source.generates else backbone_costs.VIT_B16)
