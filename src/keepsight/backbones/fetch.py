@@ -5,6 +5,7 @@ import hashlib
 import json
 import logging
 import sys
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -26,6 +27,8 @@ from keepsight.backbones.loading import load_model, open_clip_model
 from keepsight.backbones.names import Source, display_name
 from keepsight.data.downloads import explaining
 from keepsight.errors import KeepsightError, unknown
+
+Reader = Callable[[Path], object]
 
 
 class WeightsUnavailableError(KeepsightError):
@@ -90,9 +93,10 @@ def download(name: str, source: Source) -> Downloaded:
     return Downloaded(paths, dict(sorted(revisions.items())))
 
 
-def save_backbone(name: str, source: Source, out: Path) -> None:
+def save_backbone(name: str, source: Source, out: Path, alongside: Reader | None = None) -> None:
+    """A thread calls `alongside` with the largest file of a model that classifies, as soon as that is written."""
     if not source.generates:
-        FetchedWeights(name, source).save(out)
+        FetchedWeights(name, source).save(out, alongside)
         return
     got = _announced(name, source)
     out.mkdir(parents=True, exist_ok=True)
@@ -136,11 +140,13 @@ class FetchedWeights:
     def tokenizer(self) -> Any:
         return self._tokenizer
 
-    def save(self, out: Path) -> None:
+    def save(self, out: Path, alongside: Reader | None = None) -> None:
         out.mkdir(parents=True, exist_ok=True)
         weights = plain_vit.save(self._model, out) if self._source.kind == "timm" else self._save_open_clip(out)
-        with ThreadPoolExecutor(1) as thread:
-            own_digest = thread.submit(digest, weights)
+        with ThreadPoolExecutor(2) as threads:
+            own_digest = threads.submit(digest, weights)
+            if alongside:
+                threads.submit(alongside, weights)
             if self._source.second:
                 self.second.save(out / SECOND_FOLDER)
         self._info(own_digest.result()).save(out)

@@ -55,15 +55,15 @@ def guarded(layout: Layout, stage: str, declared: Declaration, params: Params) -
     except Exception:
         _require_unchanged(layout, origin, declared, watched, before)  # the likelier cause
         raise
-    wrote = _written(layout, prints, outs) if keeps_origin else {}
+    wrote = _written(layout, outs) if keeps_origin else {}
     _require_unchanged(layout, origin, declared, watched, before)
     if keeps_origin:
         replace(origin, wrote=dict(sorted(wrote.items()))).save(layout)
 
 
-def _written(layout: Layout, prints: Fingerprints, outs: Iterable[str]) -> dict[str, str]:
+def _written(layout: Layout, outs: Iterable[str]) -> dict[str, str]:
     """By file. An output of pieces has one hash, since a list of its files would be stored again with every append."""
-    hashes = {}
+    hashes, prints = {}, Fingerprints(layout)  # a new one, which has the hashes that the stage itself has taken
     for out in outs:
         if (layout.root / out / pieces.FILE).is_file():
             hashes[out] = str(prints.of(out))
