@@ -1,6 +1,6 @@
 """A first model from 30 phone photos, its answers, and the light commands, each beside a plain script, as JSON.
 
-    python -m benchmarks.first_model [--repeats 3] [--backbone NAME] [--only ROW]
+    python -m benchmarks.first_model [--repeats N] [--backbone NAME] [--only ROW]
 
 Every time is that of whole processes, from the start of Python, and is the median of the repeats. The two sides take
 turns. The weights are already downloaded, and neither side asks the hub.
@@ -223,7 +223,7 @@ def summary(costs: list[Cost]) -> dict[str, object]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--backbone", default="clip-vit-b32-dinov2-s")
     parser.add_argument("--only", action="append", default=[], metavar="ROW")
     options = parser.parse_args()
