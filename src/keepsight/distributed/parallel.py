@@ -10,9 +10,11 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import islice
+from threading import Semaphore
 from types import ModuleType
 from typing import TypeVar
 
+from keepsight.distributed.memory import keep_freed_memory
 from keepsight.progress import track
 
 Job = TypeVar("Job")
@@ -81,14 +83,21 @@ def meanwhile(errand: Callable[[], object]) -> Iterator[None]:
 
 
 def _in_threads(work: Callable[[Job], Result], jobs: Iterator[Job], seconds_each: float) -> Iterator[Result]:
-    pool = ThreadPoolExecutor(min(cores(), _MOST_THREADS))
+    keep_freed_memory()  # or a sixth of a photo's time goes to faulting its pages in
+    pool, free_cores = ThreadPoolExecutor(min(cores(), _MOST_THREADS)), Semaphore(cores())
+
+    def on_a_core(job: Job) -> Result:
+        with free_cores:
+            return work(job)
+
     try:
-        pending = deque(pool.submit(work, job) for job in islice(jobs, _JOBS_AHEAD))
-        if len(pending) * seconds_each > _WORTH_AN_ERRAND and (errand := _errand.get()):
-            errand()
+        with free_cores:  # the errand cannot be shared out, so it gets a core to itself
+            pending = deque(pool.submit(on_a_core, job) for job in islice(jobs, _JOBS_AHEAD))
+            if len(pending) * seconds_each > _WORTH_AN_ERRAND and (errand := _errand.get()):
+                errand()
         while pending:
             yield pending.popleft().result()
-            pending.extend(pool.submit(work, job) for job in islice(jobs, 1))
+            pending.extend(pool.submit(on_a_core, job) for job in islice(jobs, 1))
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -49,7 +49,9 @@ class Walk:
         return self._files[name]
 
     def _search(self, name: str) -> Path | None:
-        top = name.partition(".")[0]
+        top, parent = name.partition(".")[0], name.rpartition(".")[0]
+        if parent and (above := self.file_of(parent)) and above.stem != "__init__":  # a name within a module
+            return None
         for home in [self._packages[top]] if top in self._packages else self._homes:
             place = home.joinpath(*name.split("."))
             for path in (place / "__init__.py", place.with_suffix(".py")):
