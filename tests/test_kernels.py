@@ -127,7 +127,8 @@ def test_patches_are_cut_as_the_convolution_cuts_them():
     torch.manual_seed(0)
     layer, x = torch.nn.Conv2d(3, 8, (4, 6), (4, 6)).requires_grad_(False), torch.randn(2, 3, 14, 19)
     exact = layer(x)
-    frozen.accelerate(layer, "float32")
+    with mock.patch.object(frozen, "has_bfloat16", return_value=False):
+        frozen.accelerate(layer, "int8")
     with mock.patch.object(torch.nn.Conv2d, "forward", side_effect=AssertionError("the plain layer ran")):
         torch.testing.assert_close(layer(x), exact)
 

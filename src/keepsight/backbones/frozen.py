@@ -86,8 +86,8 @@ def _fast(module: nn.Module, make: Make) -> Callable[..., Tensor] | None:
 
 
 def _outside_products(module: Any, precision: str) -> Callable[..., Tensor] | None:
-    """The layers that `make` has no part in."""
-    if _cuts_patches(module):
+    """The layers that `make` has no part in. They take a notable share of the time only in int8, or on a card."""
+    if _cuts_patches(module) and (precision == "int8" or module.weight.is_cuda):
         return _patches(module, precision)
     is_norm = _kind(module) == "open_clip.layers.LayerNorm"
     return _norm(module) if is_norm and precision == "bfloat16" and module.weight.is_cuda else None
