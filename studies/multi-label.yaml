@@ -1,11 +1,11 @@
 # The multi-label methods on the first eight classes of PASCAL VOC. docs/results.md has the table.
-methods: [zero-shot, finetune, declip]
+methods: [zero-shot, finetune, l2p, dualprompt, declip]
 datasets: [voc2007]
 seeds: [0, 1, 2]
 settings:
   preset: starter-multilabel
   preparation: crop
-  precision: float32
+  precision: bfloat16
   classes: 8
   tasks: 2
   shots: 6
