@@ -174,7 +174,7 @@ def test_the_first_run_in_a_clone(project, tmp_path, monkeypatch):
     shutil.rmtree(project.root / ".dvc/cache")
     project.set(precision="float32")
     params = project.layout.params.read_bytes()
-    monkeypatch.setattr(first_run, "native_precision", lambda: "bfloat16")
+    monkeypatch.setattr(first_run.presets, "native_precision", lambda: "bfloat16")
 
     def only_the_data(state):
         return state == seen(tmp_path / "whole") | {"params.yaml": params}

@@ -16,7 +16,6 @@ from keepsight.artifacts.layout import Layout
 from keepsight.backbones import fetch
 from keepsight.commands import first_run
 from keepsight.commands import init as creating
-from keepsight.commands import use as using
 from keepsight.commands.project import pinned, presets, template
 from keepsight.commands.project.tools import git
 from keepsight.data.catalogue import Catalogue
@@ -95,11 +94,29 @@ def test_a_failed_download_stops_make_run_and_leaves_the_backbone(project, monke
 
 @pytest.mark.parametrize(("preset", "precision"), [("starter", "bfloat16"), ("eurosat-coop", "float32")])
 def test_only_a_papers_protocol_keeps_float32_on_hardware_with_bfloat16(project, monkeypatch, preset, precision):
-    for module in (using, first_run):
-        monkeypatch.setattr(module, "native_precision", lambda: "bfloat16")
+    monkeypatch.setattr(presets, "native_precision", lambda: "bfloat16")
     project.keepsight("use", preset)
     project.keepsight("use", "--seed", 1)
     first_run.fit_precision(project.layout, project.params)
+    assert project.params.precision == precision
+
+
+@pytest.mark.parametrize(
+    ("steps", "precision"),
+    [
+        (["classifier", "--seed 1"], "int8"),
+        (["classifier --method finetune"], "bfloat16"),
+        (["classifier", "--backbone clip-vit-b16"], "bfloat16"),
+        (["classifier --precision float32", "--seed 1"], "float32"),
+        (["classifier --precision float32", "classifier"], "int8"),
+        (["classifier", "starter"], "bfloat16"),
+    ],
+)
+def test_only_the_classifiers_own_model_gets_int8_unasked(project, monkeypatch, steps, precision):
+    monkeypatch.setattr(presets, "native_precision", lambda: "bfloat16")
+    monkeypatch.setattr(presets, "fastest_precision", lambda: "int8")
+    for step in steps:
+        project.keepsight("use", *step.split())
     assert project.params.precision == precision
 
 

@@ -16,10 +16,9 @@ from keepsight import Classifier, KeepsightError
 from keepsight.artifacts.backbone_info import WEIGHTS_FILE
 from keepsight.artifacts.images import original, pixel_digest
 from keepsight.backbones import loading
-from keepsight.commands.project import machine
 from keepsight.data import head_start, ingest, sharding
 from keepsight.data.readers import detection
-from keepsight.distributed import device, parallel
+from keepsight.distributed import device, machine, parallel
 from keepsight.inference import rejection
 from keepsight.inference.living_classifier import LivingClassifier
 from keepsight.pictures.reduction import decode, reduced_file
@@ -121,6 +120,7 @@ def test_use_asks_a_method_again_only_when_its_answer_can_differ(project, monkey
 @pytest.mark.skipif(machine.may_have_accelerator(), reason="Only torch knows an accelerator.")
 def test_light_commands_import_no_torch(project):
     assert machine.native_precision() == device.native_precision()
+    assert (machine.fastest_precision() == "int8") == device.is_x86_with_avx2()
     project.keepsight("use", "--seed", 1)
     for words in (["use", "--seed", 2, "--backbone", "clip-vit-b16"], ["status"]):
         imported = project.command("keepsight", *words, PYTHONPROFILEIMPORTTIME="1")

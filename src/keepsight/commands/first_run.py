@@ -4,7 +4,6 @@ from keepsight import yaml_reader
 from keepsight.artifacts.layout import Layout
 from keepsight.commands.project import params_file, pinned, presets
 from keepsight.commands.project.locking import locked
-from keepsight.commands.project.machine import native_precision
 from keepsight.commands.project.tools import dvc, find_project, git
 from keepsight.errors import exit_on_error
 from keepsight.params import Params, load
@@ -36,7 +35,7 @@ def prepare(layout: Layout) -> None:
 
 def fit_precision(layout: Layout, params: Params) -> None:
     """A paper's protocol keeps the precision that its preset names."""
-    precision = native_precision()
+    precision = presets.suited_precision(layout, params.model_dump())
     if precision != params.precision and not presets.names_precision(layout, params.model_dump()):
         print(f"Setting `precision: {precision}` in params.yaml, which suits this machine.", flush=True)
         params_file.update(layout.params, {"precision": precision})

@@ -9,9 +9,9 @@ import keepsight
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.store import stored_names
 from keepsight.commands.project import params_file, pinned, presets, template
-from keepsight.commands.project.machine import native_precision
 from keepsight.commands.project.tools import git
 from keepsight.commands.project.transaction import Transaction
+from keepsight.distributed.machine import native_precision
 from keepsight.errors import KeepsightError, brief
 from keepsight.pipeline import release, with_dvc
 

@@ -97,10 +97,12 @@ def _getting_ready(request: Request) -> AbstractContextManager[None]:
 
 
 def _first_choice(layout: Layout, params: Params, given: Mapping[str, Any]) -> Choice:
-    """What the user has chosen already stays: all of it after `keepsight use classifier`, and else the backbone."""
+    """What the user has chosen already stays: all of it after `keepsight use classifier`, and else these two."""
     if params.preparation == "whole":
         return Choice(values=given)
-    values: dict[str, Any] = {"precision": params.precision}
+    values: dict[str, Any] = {}
+    if params.precision != presets.suited_precision(layout, params.model_dump()):
+        values["precision"] = params.precision
     if params.backbone not in presets.starter_backbones(layout) and "backbone" not in given:
         values |= {"backbone": params.backbone, "image_size": params.image_size}
     return Choice(preset=PRESET, values={**values, **given})

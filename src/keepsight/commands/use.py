@@ -25,7 +25,6 @@ from keepsight.commands.project import (
 from keepsight.commands.project.choice import Choice
 from keepsight.commands.project.dataset_choice import WITHOUT_THEM, choose_datasets
 from keepsight.commands.project.locking import commit, locked
-from keepsight.commands.project.machine import native_precision
 from keepsight.commands.project.tagging import follow_tags
 from keepsight.data.limits import check_task_count
 from keepsight.errors import KeepsightError, brief
@@ -68,10 +67,10 @@ def _use(layout: Layout, choice: Choice, start: Path, remarks: list[str], beside
     catalogue = layout.pipeline / "backbones.yaml"
     # Once there are results, only a preset changes their precision.
     has_results = (layout.root / "dvc.lock").exists() or (start == layout.params and layout.backbone.exists())
-    if choice.preset or not (has_results or presets.names_precision(layout, values)):
-        values["precision"] = native_precision()
+    keeps_precision = has_results or presets.names_precision(layout, values)
     if choice.preset:
-        values |= presets.preset_values(layout, choice.preset)
+        values |= (preset := presets.preset_values(layout, choice.preset))
+        keeps_precision = "precision" in preset
     limits = [] if choice.preset else presets.starter_limits(layout, values)
     downstream_before = values.get("downstream")
     goes_on = choose_datasets(layout, values, before, choice, remarks)
@@ -92,6 +91,8 @@ def _use(layout: Layout, choice: Choice, start: Path, remarks: list[str], beside
         values["bindings"] = kept
     values |= following.settings_after(values, choice, remarks)
     values |= choice.values
+    if not (keeps_precision or "precision" in choice.values or _stays_the_classifier(layout, before, values, choice)):
+        values["precision"] = presets.suited_precision(layout, values)
     if choice.bindings:
         values["bindings"] = list({setting_of(one): one for one in (*values["bindings"], *choice.bindings)}.values())
     if not resolve(str(values["backbone"]), catalogue).has_text and values["upstream"] and not choice.upstream:
@@ -127,6 +128,11 @@ def _use(layout: Layout, choice: Choice, start: Path, remarks: list[str], beside
     if missing.keys() & set(params.upstream):
         remarks.append("To leave upstream sets out: `keepsight use --without A,B`.")
     return "\n".join([said, *remarks]) + ("" if missing else NEXT_STEP)
+
+
+def _stays_the_classifier(layout: Layout, before: dict[str, Any], values: dict[str, Any], choice: Choice) -> bool:
+    """Its precision has then been chosen before, for this machine or by the user."""
+    return not choice.preset and all(presets.is_the_classifiers_model(layout, one) for one in (before, values))
 
 
 def _is_shipped(backbone: str, catalogue: Path) -> bool:

@@ -59,6 +59,10 @@ def native_precision() -> Literal["float32", "bfloat16"]:
     return "bfloat16" if native else "float32"
 
 
+def is_x86_with_avx2() -> bool:
+    return device().type == "cpu" and bool(torch.cpu.get_capabilities().get("avx2"))
+
+
 _turn = threading.Lock()
 _holders: list[ExitStack] = []  # one for each open `strict`, in any thread. The first puts the switches back.
 

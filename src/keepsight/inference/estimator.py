@@ -20,7 +20,8 @@ from keepsight.artifacts.new_folder import appearing
 from keepsight.artifacts.record import Label
 from keepsight.artifacts.storage import digest
 from keepsight.backbones.loading import import_libraries
-from keepsight.distributed.device import native_precision, strict
+from keepsight.distributed.device import strict
+from keepsight.distributed.machine import fastest_precision, native_precision
 from keepsight.distributed.parallel import meanwhile
 from keepsight.errors import BadArgumentError, KeepsightError, brief
 from keepsight.home import HOME
@@ -36,6 +37,8 @@ from keepsight.learning.description import untaught
 from keepsight.learning.own_code import ONE_AT_A_TIME, OwnCode
 from keepsight.metrics.arrays import Array, unit
 from keepsight.params import Params, chain, validate
+
+BACKBONE, METHOD = "clip-vit-b32-dinov2-s", "keepsight"  # those of the `classifier` preset
 
 Place = str | os.PathLike[str]
 Model = TypeVar("Model", LivingClassifier, LivingTagger)
@@ -53,8 +56,8 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Model]):  # type: ignor
 
     def __init__(
         self,
-        backbone: str = "clip-vit-b32-dinov2-s",
-        method: str = "keepsight",
+        backbone: str = BACKBONE,
+        method: str = METHOD,
         *,
         precision: str | None = None,
         image_size: int | None = None,
@@ -225,7 +228,8 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Model]):  # type: ignor
             key: getattr(self, key) for key in ("backbone", "method", "image_size", "preparation", "tuning", "seed")
         }
         choices["value_range"] = None if self.value_range is None else np.ravel(self.value_range).tolist()
-        choices |= {"precision": self.precision or native_precision(), "bindings": _binding_texts(self.bindings)}
+        suited = fastest_precision if (self.backbone, self.method) == (BACKBONE, METHOD) else native_precision
+        choices |= {"precision": self.precision or suited(), "bindings": _binding_texts(self.bindings)}
         choices = {key: value.item() if isinstance(value, np.generic) else value for key, value in choices.items()}
         try:
             return validate(choices | {"scenario": self._kind.scenario, "downstream": "photos", "tasks": chain(1)})

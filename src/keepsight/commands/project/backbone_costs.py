@@ -11,10 +11,11 @@ import numpy as np
 from huggingface_hub import constants
 
 from keepsight.backbones.names import Source
-from keepsight.commands.project.machine import may_have_accelerator
+from keepsight.distributed.machine import may_have_accelerator, native_precision
 
 EFFICIENCY = 0.6  # of a whole pass, against its matrix products
 BFLOAT16_GAIN = 4  # on a processor that has it
+INT8_GAIN = 1.3  # over the fastest other precision
 WIDTH = 768  # of a ViT-B
 
 
@@ -94,6 +95,8 @@ def _operations_a_second(precision: str) -> float:
             dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
             left, right = (torch.ones(rows, WIDTH, dtype=dtype, device=device()) for rows in (16384, 4 * WIDTH))
             return _rate(lambda: (left @ right.T)[0, 0].item(), len(left))  # reading a value waits for the GPU
+    if precision == "int8":
+        return INT8_GAIN * _operations_a_second(native_precision())
     tokens, weights = (np.ones((rows, WIDTH), np.float32) for rows in (256, 4 * WIDTH))
     return _rate(lambda: tokens @ weights.T, len(tokens)) * (1 if precision == "float32" else BFLOAT16_GAIN)
 

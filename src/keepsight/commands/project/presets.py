@@ -10,6 +10,7 @@ from keepsight import yaml_reader
 from keepsight.artifacts.layout import Layout
 from keepsight.artifacts.store import stored_names
 from keepsight.data.catalogue import Catalogue
+from keepsight.distributed.machine import fastest_precision, native_precision
 from keepsight.errors import KeepsightError, unknown
 from keepsight.params import MOST_TASKS, RESOURCES, Params, chain, validate
 from keepsight.pipeline import release
@@ -76,6 +77,17 @@ def names_precision(layout: Layout, values: Mapping[str, Any]) -> bool:
     """Whether the run follows a preset that asks for its precision, as a paper's protocol may."""
     keys = ("precision", "backbone", "downstream")
     return any(all(preset.get(key) == values.get(key) for key in keys) for preset in read_presets(layout).values())
+
+
+def is_the_classifiers_model(layout: Layout, values: Mapping[str, Any]) -> bool:
+    """Whether the backbone and the method are those of the `classifier` preset."""
+    preset = read_presets(layout).get("classifier")
+    return preset is not None and all(preset.get(key) == values.get(key) for key in ("backbone", "method"))
+
+
+def suited_precision(layout: Layout, values: Mapping[str, Any]) -> str:
+    """For this machine. Only one model may take 8 bits, because their cost has been measured on it."""
+    return fastest_precision() if is_the_classifiers_model(layout, values) else native_precision()
 
 
 def protocol_bindings(layout: Layout, values: Mapping[str, Any]) -> list[str]:

@@ -22,4 +22,17 @@ def native_precision() -> Literal["float32", "bfloat16"]:
         from keepsight.distributed import device  # imports torch
 
         return device.native_precision()
-    return "bfloat16" if _BFLOAT16_FLAGS & set(CPU_INFO.read_text(encoding="utf-8").split()) else "float32"
+    return "bfloat16" if _BFLOAT16_FLAGS & _flags() else "float32"
+
+
+def fastest_precision() -> Literal["float32", "bfloat16", "int8"]:
+    """For a frozen model. Only an x86 processor has a fast kernel for 8 bits."""
+    if may_have_accelerator():
+        from keepsight.distributed import device  # imports torch
+
+        return "int8" if device.is_x86_with_avx2() else native_precision()
+    return "int8" if "avx2" in _flags() else native_precision()
+
+
+def _flags() -> set[str]:
+    return set(CPU_INFO.read_text(encoding="utf-8").split())
