@@ -11,7 +11,6 @@ The figures go into benchmarks/results/few_photos.json, and from there into the 
 
 import gc
 import json
-import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -23,6 +22,7 @@ import numpy as np
 import torch
 from tabulate import tabulate
 
+from benchmarks.pages import filled
 from keepsight import Classifier
 from keepsight.artifacts.checkpoint import tuning_used
 from keepsight.inference.arguments import listed_images, read_images
@@ -186,8 +186,7 @@ def with_table(name: str) -> str:
         rows = [{key: row[key] for key in ("Method", "EuroSAT", "Zero-shot")} for row in few]
         rows.sort(key=lambda row: (-row["EuroSAT"], row["Method"]))
     table = tabulate(rows, "keys", "pipe", floatfmt=".1f")
-    page = PAGES[name].read_text(encoding="utf-8")
-    return re.sub(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", f"\n{table}\n\n", page, count=1, flags=re.DOTALL)
+    return filled(PAGES[name].read_text(encoding="utf-8"), {name: table})
 
 
 def main(name: str, data: str, *chosen: str) -> None:

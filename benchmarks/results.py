@@ -5,10 +5,10 @@
 To store a study that you have run, copy its runs.json.xz to studies/runs/NAME.json.xz.
 """
 
-import re
 from dataclasses import replace
 from pathlib import Path
 
+from benchmarks.pages import filled
 from keepsight.commands.study import design
 from keepsight.report.comparing import archive, charts, sheet_formats
 from keepsight.report.comparing.sheet import Sheet, arrange
@@ -33,19 +33,15 @@ def sheets() -> dict[str, Sheet]:
     return found
 
 
-def filled(page: str, tables: dict[str, Sheet]) -> str:
-    """Each table goes between the comments `<!-- NAME -->` and `<!-- end -->`."""
-    for name, sheet in tables.items():
-        before, after = re.split(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", page, maxsplit=1, flags=re.DOTALL)
-        page = f"{before}\n{sheet_formats.markdown(sheet)}\n{after}"
-    return page
+def tables(found: dict[str, Sheet]) -> dict[str, str]:
+    return {name: sheet_formats.markdown(sheet) for name, sheet in found.items()}
 
 
 def main() -> None:
-    tables = sheets()
-    PAGE.write_text(filled(PAGE.read_text(encoding="utf-8"), tables), encoding="utf-8")
+    found = sheets()
+    PAGE.write_text(filled(PAGE.read_text(encoding="utf-8"), tables(found)), encoding="utf-8")
     for name, figure in FIGURES.items():
-        PAGE.with_name(f"results-{name}.svg").write_bytes(charts.saved(charts.draw(tables[name])[figure], "svg"))
+        PAGE.with_name(f"results-{name}.svg").write_bytes(charts.saved(charts.draw(found[name])[figure], "svg"))
 
 
 if __name__ == "__main__":

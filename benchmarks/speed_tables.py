@@ -6,10 +6,11 @@ writes each one below its `<!-- table: NAME -->` line.
 """
 
 import json
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
+
+from benchmarks.pages import filled
 
 RESULTS = Path(__file__).with_name("results")
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
@@ -114,13 +115,5 @@ def tables() -> dict[str, str]:
     return {make.__name__: make() for make in makers}
 
 
-def with_tables(page: str) -> str:
-    for name, made in tables().items():
-        page, places = re.subn(rf"(<!-- table: {name} -->\n\n)(\|.*\n)+", lambda old, new=made: old[1] + new, page)
-        if places != 1:
-            raise ValueError(f"The page needs one table below <!-- table: {name} -->.")
-    return page
-
-
 if __name__ == "__main__":
-    PAGE.write_text(with_tables(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+    PAGE.write_text(filled(PAGE.read_text(encoding="utf-8"), tables()), encoding="utf-8")

@@ -4,6 +4,7 @@ import re
 import shlex
 
 from benchmarks import results
+from benchmarks.pages import filled
 from keepsight.commands.study import design
 from keepsight.report.comparing import sheet_formats
 from workspace import REPOSITORY
@@ -11,7 +12,7 @@ from workspace import REPOSITORY
 
 def test_the_results_page_has_the_tables_of_the_stored_runs():
     page, sheets = results.PAGE.read_text(), results.sheets()
-    assert results.filled(page, sheets) == page
+    assert filled(page, results.tables(sheets)) == page
     assert not re.search(r"^\|", re.sub(r"<!-- [\w-]+ -->.*?<!-- end -->", "", page, flags=re.DOTALL), re.MULTILINE)
     for name, sheet in sheets.items():
         planned = design.read(REPOSITORY / "studies" / f"{name}.yaml")

@@ -4,13 +4,13 @@ python -m benchmarks.rivals.tables
 """
 
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 from scipy import stats
 
+from benchmarks.pages import filled
 from benchmarks.rivals.measure import read
 from benchmarks.rivals.samples import DESIGN, HELD_OUT, NEW, PAIR, PRACTICAL, SEEDS
 from keepsight.report.comparing.scores import varies
@@ -208,12 +208,9 @@ def markdown(rows: Rows) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---", *["--:"] * (len(header) - 1)], *body])
 
 
-def filled(page: str, made: dict[str, str]) -> str:
-    """Each table goes between the comments `<!-- NAME -->` and `<!-- end -->`."""
-    place = re.compile(r"<!-- ([\w-]+) -->\n.*?<!-- end -->", re.DOTALL)
-    return place.sub(lambda found: f"<!-- {found[1]} -->\n\n{made[found[1]]}\n\n<!-- end -->", page)
-
-
 if __name__ == "__main__":
+    made = tables(Runs())
     for path in PAGES:
-        path.write_text(filled(path.read_text(encoding="utf-8"), tables(Runs())), encoding="utf-8")
+        page = path.read_text(encoding="utf-8")
+        own = {name: table for name, table in made.items() if f"<!-- {name} -->" in page}
+        path.write_text(filled(page, own), encoding="utf-8")
