@@ -24,7 +24,6 @@ from keepsight.artifacts import bundle
 from keepsight.commands.export import export
 from keepsight.commands.project.last_model import ProjectSource, plain_model
 from keepsight.errors import KeepsightError
-from keepsight.inference import rejection
 from keepsight.params import chain
 from keepsight.service import following, schemas, served
 from keepsight.service.exports import ExportSource
@@ -104,7 +103,6 @@ def test_the_server_gives_the_answers_of_predict(exports, runtime, tolerance):
 
 @pytest.mark.parametrize("runtime", ["torch", "onnx"])
 def test_it_rejects_as_predict_does_and_counts_the_share(exports, runtime):
-    assert served.USUAL_REJECT_RATE == rejection.RATE
     images = {name: tiny.encoded(tiny.picture(name, 0)) for name in (*IDS, "stranger 1", "stranger 2", "stranger 3")}
     expected = [row["id"] for row in keepsight.load(exports["torch"]).predict(images.values(), reject=0.3)]
     assert 0 < expected.count(None) < len(images)

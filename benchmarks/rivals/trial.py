@@ -15,9 +15,10 @@ from keepsight.learning.course import Examples, single_label
 from keepsight.learning.description import untaught
 from keepsight.learning.inputs import Classes, Images, fill
 from keepsight.learning.method import required_factor
+from keepsight.metrics.answers import USUAL_REJECT_RATE
+from keepsight.metrics.calibration import excess_by_bin
 
 INBOX = 30  # unlabelled photos a class, where the dataset has so many
-BINS = 15  # of confidence
 STRANGERS = 200  # from each other dataset
 Figures = dict[str, float | list[float]]
 
@@ -97,12 +98,12 @@ class Trial:
 
     def figures(self, train: Photos, inbox: Photos | None = None) -> Figures:
         right, confidence = self.answers(train, inbox)
-        labels, bins = self.scored.labels, np.minimum((BINS * confidence).astype(int), BINS - 1)
+        labels = self.scored.labels
         return {
             "accuracy": 100 * right.mean(),
             "recall": 100 * np.mean(np.bincount(labels, right) / np.bincount(labels)),
             "images": len(right),
-            "excess": np.bincount(bins, confidence - right, BINS).tolist(),  # these add up over datasets
+            "excess": excess_by_bin(confidence, right).tolist(),  # these add up over datasets
         }
 
 
@@ -160,7 +161,7 @@ def rejecting(trial: Trial) -> Figures:
     # The look-alike is the unlearned class that gets through most often.
     twin = min(labels[1::2], key=lambda label: of_half[scored.labels == label].mean())
     taught = _novelty(trial, labels[::2], twin)(scored)
-    limit = 1 - rejection.RATE
+    limit = 1 - USUAL_REJECT_RATE
     shares = {
         "own": np.mean(own > limit),
         "others": np.mean([np.mean(one > limit) for one in strange]),

@@ -10,10 +10,10 @@ from keepsight.artifacts.novelty import NEVER_HELD, STRANGER, Familiar, Novelty
 from keepsight.data.sampling import fair_share, leaders, ranks
 from keepsight.errors import KeepsightError
 from keepsight.learning.novelty import NoveltyTest, depths, share_below
+from keepsight.metrics.answers import USUAL_REJECT_RATE
 from keepsight.metrics.arrays import Array, unit
 from keepsight.metrics.novelty import Gaussians
 
-RATE = 0.05  # the share of the learned classes' own photos that may be turned away
 # The kernel's time grows with the cube of its rows. With more classes, Gaussians take its place.
 MOST_ROWS, LEAST_SHARE, MOST_CLASSES, MOST_STRANGERS = 2048, 4, 1024, 1024
 GAUSSIANS_SHARE = 8
@@ -91,7 +91,7 @@ def novelties(found: Measure, outputs: Tensor, inner: Tensor) -> Array:
 def rate_of(reject: bool | float) -> float | None:
     """None if nothing is to be rejected."""
     if isinstance(reject, bool):
-        return RATE if reject else None
+        return USUAL_REJECT_RATE if reject else None
     if not (isinstance(reject, float) and 0 < reject < 1):
         raise KeepsightError("The reject rate is a share between 0 and 1, such as 0.05.")
     return reject

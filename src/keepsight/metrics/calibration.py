@@ -9,5 +9,10 @@ BINS = 15
 
 def calibration_error(confidence: Array, right: Array) -> float:
     """ECE in points: the mean gap between the top probability [N] and the accuracy, within bins of equal width."""
+    return float(100 * np.abs(excess_by_bin(confidence, right)).sum() / len(right))
+
+
+def excess_by_bin(confidence: Array, right: Array) -> Array:
+    """-> [BINS]: by how many images the top probabilities in each bin overstate the right answers."""
     bins = np.minimum(confidence * BINS, BINS - 1).astype(int)
-    return float(100 * np.abs(np.bincount(bins, confidence - right)).sum() / len(right))
+    return np.bincount(bins, confidence - right, BINS)

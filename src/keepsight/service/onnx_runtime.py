@@ -15,6 +15,7 @@ from keepsight.artifacts import export_digests
 from keepsight.artifacts.bundle import GRAPH_FILE, WEIGHTS, About
 from keepsight.distributed.parallel import cores
 from keepsight.errors import KeepsightError
+from keepsight.metrics.answers import likeliest, tagged
 from keepsight.metrics.arrays import Array
 from keepsight.pictures.preparation import Preparation
 from keepsight.service.served import Ask, Row, Served
@@ -53,21 +54,14 @@ class OnnxModel(Served):
         return rows
 
     def _tags(self, found: Mapping[str, Array]) -> Row:
-        likeliest_first = np.argsort(-found["probabilities"], kind="stable")
-        return {
-            "labels": [self._names[column] for column in likeliest_first if found["present"][column]],
-            "probabilities": dict(zip(self._names, found["probabilities"].tolist(), strict=True)),
-        }
+        return tagged(self._names, found["probabilities"], found["probabilities"], found["present"])
 
     def _label(self, found: Mapping[str, Array], ask: Ask) -> Row:
         is_rejected = ask.reject_rate is not None and float(found["novelty"]) > 1 - ask.reject_rate
         row = self._with_id(None if is_rejected else self._names[found["probabilities"].argmax()])
         if ask.top:
-            shares = dict.fromkeys(self._names, 0.0)  # two datasets may each have a class of one name
-            for name, probability in zip(self._names, found["probabilities"].tolist(), strict=True):
-                shares[name] += probability
-            likeliest = sorted(shares, key=lambda name: -shares[name])[: ask.top]
-            row["top"] = [self._with_id(name) | {"probability": shares[name]} for name in likeliest]
+            first = likeliest(self._names, found["probabilities"], found["probabilities"], ask.top)
+            row["top"] = [self._with_id(entry["label"]) | entry for entry in first]
         if "novelty" in found:
             row["novelty"] = float(found["novelty"])
         return row

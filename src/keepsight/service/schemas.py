@@ -4,7 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from keepsight.service.served import USUAL_REJECT_RATE, Ask
+from keepsight.metrics.answers import USUAL_REJECT_RATE
+from keepsight.service.served import Ask
 
 
 class Options(BaseModel):

@@ -11,8 +11,6 @@ from keepsight.distributed.parallel import cores
 from keepsight.errors import KeepsightError
 from keepsight.pictures.opening import BadImageError
 
-USUAL_REJECT_RATE = 0.05
-
 Row = dict[str, Any]  # of `Model.predict`, without its `path`
 
 

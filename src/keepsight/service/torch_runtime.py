@@ -10,8 +10,9 @@ from keepsight.artifacts.bundle import Bundle
 from keepsight.artifacts.images import Blob, MemoryBlob
 from keepsight.errors import KeepsightError
 from keepsight.inference.model import Model
+from keepsight.metrics.answers import USUAL_REJECT_RATE
 from keepsight.pictures.reduction import reduced
-from keepsight.service.served import USUAL_REJECT_RATE, Ask, Row, Served
+from keepsight.service.served import Ask, Row, Served
 
 
 class TorchModel(Served):

@@ -31,7 +31,8 @@ def serve(
 ) -> None:
     """Answer over HTTP, and take each new model as it appears."""
     from keepsight.commands.serve import serve, source_of
-    from keepsight.service.served import USUAL_REJECT_RATE, Ask
+    from keepsight.metrics.answers import USUAL_REJECT_RATE
+    from keepsight.service.served import Ask
     from keepsight.service.settings import TOKEN_VARIABLE, Settings
 
     if reject and reject_rate is None:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from scipy.special import log_softmax, logsumexp, softmax
 
 from keepsight.learning.inputs import Classes, Images
 from keepsight.learning.method import Method, required_factor
+from keepsight.metrics.answers import likeliest
 from keepsight.metrics.arrays import Array
 from keepsight.scenarios.parts.classifying import checked
 
@@ -24,7 +24,7 @@ def answer(
     rows: list[dict[str, Any]] = [{"label": classes.names[best]} for best in logits.argmax(1)]
     if top:
         for row, own in zip(rows, logits, strict=True):
-            row["top"] = _likeliest(own, classes.names)[:top]
+            row["top"] = likeliest(classes.names, softmax(own), own, top)
     return rows
 
 
@@ -35,11 +35,3 @@ def _with_head(method: Method, images: Images, classes: Classes, learned: Sequen
     head = required_factor(method, known) * checked(method.score(images, known)).astype(float)
     logits[:, learned] = logsumexp(logits[:, learned], axis=1, keepdims=True) + log_softmax(head, axis=1)
     return logits
-
-
-def _likeliest(logits: Array, names: Sequence[str]) -> list[dict[str, Any]]:
-    shares: dict[str, float] = {}  # two datasets may each have a class of one name
-    probabilities = softmax(logits)
-    for column in np.argsort(-logits, kind="stable"):
-        shares[names[column]] = shares.get(names[column], 0.0) + float(probabilities[column])
-    return [{"label": name, "probability": shares[name]} for name in sorted(shares, key=lambda name: -shares[name])]

@@ -9,6 +9,7 @@ from scipy.special import expit
 from keepsight.learning.inputs import Classes, Images
 from keepsight.learning.method import MultiLabelMethod
 from keepsight.learning.tagging import Demand, fitted_for, tag_logits
+from keepsight.metrics.answers import tagged
 from keepsight.metrics.arrays import Array
 from keepsight.metrics.presence import THRESHOLD, predicted
 from keepsight.scenarios.parts.classifying import checked
@@ -16,13 +17,8 @@ from keepsight.scenarios.parts.classifying import checked
 
 def answer(method: MultiLabelMethod, images: Images, classes: Classes, limits: Array) -> list[dict[str, Any]]:
     logits = checked(tag_logits(method, images, classes))
-    return [
-        {
-            "labels": [classes.names[label] for label in np.argsort(-row, kind="stable") if chosen[label]],
-            "probabilities": dict(zip(classes.names, expit(row).tolist(), strict=True)),
-        }
-        for row, chosen in zip(logits, predicted(logits, limits), strict=True)
-    ]
+    rows = zip(expit(logits), logits, predicted(logits, limits), strict=True)
+    return [tagged(classes.names, *row) for row in rows]
 
 
 def thresholds(
