@@ -90,3 +90,21 @@ def factorised(gram: Tensor, ridge: Tensor | float) -> Tensor:
     matrix.diagonal().add_(ridge)
     factor: Tensor = torch.linalg.cholesky(matrix)
     return factor
+
+
+def left_out_errors(block: Tensor, coefficients: Tensor) -> Tensor:
+    """The errors on some rows f under the fit to all others, with no new fit (Rasmussen and Williams, section 5.4.2).
+
+    With A = K + ridge I, they are ((A⁻¹)_ff)⁻¹ (A⁻¹R)_f. This takes those two parts, [f, f] and [f, ...].
+    """
+    errors: Tensor = torch.linalg.solve(block, coefficients)
+    return errors
+
+
+def log_gap(likeness: Tensor) -> Tensor:
+    """log(1 - k), where all copies lie equally near."""
+    return floored_log(1 - likeness)
+
+
+def floored_log(gap: Tensor) -> Tensor:
+    return gap.clamp(min=SAME_IMAGE).log()

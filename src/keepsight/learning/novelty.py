@@ -12,7 +12,7 @@ from torch.nn.functional import normalize, one_hot, pad
 
 from keepsight.artifacts.novelty import NEVER_HELD, STRANGER, Familiar
 from keepsight.backbones import second_tower
-from keepsight.learning.kernel import SAME_IMAGE, Kernel, factorised
+from keepsight.learning.kernel import Kernel, factorised, floored_log, left_out_errors, log_gap
 
 # The kernel's (weight, sharpness) for the output, for one inner depth, and for the rows of a second tower.
 OUTPUT_SHAPE, INNER_SHAPE, SECOND_SHAPES = (0.21, 0.42), (0.2, 0.45), [(0.36, 0.54), (0.12, 1.2), (0.11, 1.2)]
@@ -45,17 +45,17 @@ class _Texture:
     def __init__(self, rows: Tensor, folds: Sequence[Tensor]) -> None:
         self._kernel = Kernel(rows, [rows.shape[1]], [TEXTURE_SHAPE], levelling=LEVELLING)
         inverse = torch.cholesky_inverse(factorised(self._kernel.gram(), RIDGE))
-        variances = [torch.linalg.inv(inverse[held][:, held]).diagonal().float() - RIDGE for held in folds]
-        logs = torch.cat(variances).clamp(min=SAME_IMAGE).log()
+        variances = torch.cat([_left_out_variance(inverse[held][:, held]) for held in folds])
+        logs = floored_log(variances)
         self._inverse, self._usual, self._spread = inverse.float(), logs.mean(), logs.std(correction=0).clamp(min=0.1)
-        self.held_out = self._excess(torch.cat(variances))
+        self.held_out = self._excess(variances)
 
     def __call__(self, rows: Tensor) -> Tensor:
         """-> [B]: what it adds to the strangeness, which is 0 for nearly all known photos."""
         return self._excess(_variance(self._kernel(rows), self._inverse))
 
     def _excess(self, variance: Tensor) -> Tensor:
-        deviations = (variance.clamp(min=SAME_IMAGE).log() - self._usual) / self._spread
+        deviations = (floored_log(variance) - self._usual) / self._spread
         return TEXTURE_WEIGHT * (deviations - TEXTURE_MARGIN).relu()
 
 
@@ -91,16 +91,15 @@ class NoveltyTest:
         self._usual_cosines = (shares * cosines).sum(0)
         related = (folds[:, None] == folds) & (labels[:, None] == labels)
         nearest = gram.masked_fill(related, 0)[: self._known, : self._known].amax(1)
-        self._usual_gaps = (1 - nearest).clamp(min=SAME_IMAGE).log() @ shares
+        self._usual_gaps = log_gap(nearest) @ shares
 
         numbers = folds[is_known & (folds != NEVER_HELD)].unique()
         held_rows, found = [(is_known & (folds == fold)).nonzero().flatten() for fold in numbers], [torch.empty(0)]
         for held in held_rows:
-            # The closed form of a fit without these rows: Rasmussen and Williams, section 5.4.2, for a block.
-            covariance = torch.linalg.inv(inverse[held][:, held]).float()
-            scores = self._members[held] - covariance @ self._coefficients[held]
-            general = self._general(scores, covariance.diagonal() - RIDGE, cosines[held])
-            taught = -torch.linalg.solve(joint[held][:, held].float(), self._taught[held])
+            block = inverse[held][:, held]
+            scores = self._members[held] - left_out_errors(block, self._coefficients[held].double()).float()
+            general = self._general(scores, _left_out_variance(block), cosines[held])
+            taught = -left_out_errors(joint[held][:, held].float(), self._taught[held])
             found.append(general + TAUGHT_WEIGHT * taught.relu())
         self.held_out, self._texture = torch.cat(found), None
         if held_rows and self._width < rows.shape[1]:
@@ -130,7 +129,7 @@ class NoveltyTest:
         signs = [
             scores.amax(1),
             pad(scores, (0, int(len(self._texts) == 1))).topk(2).values[:, 1],
-            variance.clamp(min=SAME_IMAGE).log(),  # of the regression, which grows far from all rows
+            floored_log(variance),  # of the regression, which grows far from all rows
             self._usual_gaps[best[:, 0]],  # a wide class is allowed more of it
             cosines.amax(1),
             cosines.mean(1),
@@ -142,6 +141,12 @@ class NoveltyTest:
 def _variance(likeness: Tensor, inverse: Tensor) -> Tensor:
     """Of a kernel regression's prediction. k(x, X) [B, N], and (K + ridge I)⁻¹ -> [B]."""
     return 1 - ((likeness @ inverse) * likeness).sum(1)
+
+
+def _left_out_variance(block: Tensor) -> Tensor:
+    """As `_variance`, for stored rows under the fit to all others. `block` is that of `left_out_errors`."""
+    variance: Tensor = torch.linalg.inv(block).diagonal().float() - RIDGE
+    return variance
 
 
 def _shapes(familiar: Familiar) -> Sequence[tuple[float, float]]:

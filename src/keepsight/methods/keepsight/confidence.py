@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from keepsight.learning.kernel import SAME_IMAGE
+from keepsight.learning.kernel import SAME_IMAGE, log_gap
 from keepsight.methods.keepsight.memory import Memory
 from keepsight.methods.parts.clusters import group_means
 
@@ -20,10 +20,6 @@ def fitted_scale(held_out: Tensor, labels: Tensor, usual: float) -> Tensor:
     tops = torch.stack([(scale * held_out).softmax(1).amax(1) for scale in scales]).clamp(1e-5, 1 - 1e-5)
     posterior = (torch.where(right, tops, 1 - tops).log().sum(1) - (steps / SCALE_DOUBT).square() / 2).softmax(0)
     return (posterior @ scales.log()).exp()
-
-
-def log_gap(likeness: Tensor) -> Tensor:
-    return (1 - likeness).clamp(min=SAME_IMAGE).log()
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from keepsight.learning.kernel import left_out_errors
 from keepsight.methods.keepsight.memory import Memory
 
 MOST_HELD_OUT = 2048
@@ -19,12 +20,9 @@ def held_out_folds(memory: Memory, by_content: bool = False) -> list[Tensor]:
 
 
 def held_out_errors(factor: Tensor, coefficients: Tensor, folds: Sequence[Tensor]) -> Tensor:
-    """Each fold's errors under the fit to all other rows, with no new fit. -> [rows of all folds, C].
-
-    With A = K + ridge I, they are ((A⁻¹)_ff)⁻¹ (A⁻¹R)_f (Rasmussen and Williams, section 5.4.2, for a block).
-    """
+    """Each fold's errors under the fit to all other rows, with no new fit. -> [rows of all folds, C]."""
     rows = torch.cat(list(folds))
     unit = factor.new_zeros(len(factor), len(rows)).index_put_((rows, torch.arange(len(rows))), factor.new_ones(()))
     halves = torch.linalg.solve_triangular(factor, unit, upper=False).split([len(fold) for fold in folds], dim=1)
-    errors = [torch.linalg.solve(half.T @ half, coefficients[fold]) for half, fold in zip(halves, folds, strict=True)]
+    errors = [left_out_errors(half.T @ half, coefficients[fold]) for half, fold in zip(halves, folds, strict=True)]
     return torch.cat(errors).float()

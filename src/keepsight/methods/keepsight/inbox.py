@@ -8,9 +8,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from keepsight.learning.kernel import factorised
+from keepsight.learning.kernel import factorised, log_gap
 from keepsight.methods.keepsight.balance import Balance, log_sizes
-from keepsight.methods.keepsight.confidence import log_gap
 from keepsight.methods.parts.ridge import usual_scale
 
 ROUNDS = 2

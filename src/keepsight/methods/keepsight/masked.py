@@ -5,7 +5,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from keepsight.learning.kernel import factorised
+from keepsight.learning.kernel import factorised, left_out_errors
 
 
 class MaskedRegression:
@@ -28,7 +28,6 @@ class MaskedRegression:
         return coefficients, torch.where(checked, residuals - errors, self._gram @ coefficients)
 
     def _solve_on(self, mask: Tensor, residuals: Tensor) -> tuple[Tensor, Tensor]:
-        """With A = K + ridge I, a group's errors are ((A⁻¹)_gg)⁻¹ (A⁻¹R)_g, as in `held_out_errors`."""
         rows, inverse = self._inverse_on(mask)
         coefficients, errors = (torch.zeros(residuals.shape, dtype=torch.float64) for _ in range(2))
         coefficients[rows] = inverse @ residuals.where(mask[:, None], 0)[rows].double()
@@ -36,7 +35,7 @@ class MaskedRegression:
         places = rows.cumsum(0) - 1
         for group in self._larger_groups:
             if len(own := group[mask[group]]) > 1:
-                errors[own] = torch.linalg.solve(inverse[places[own, None], places[own]], coefficients[own])
+                errors[own] = left_out_errors(inverse[places[own, None], places[own]], coefficients[own])
         return coefficients.where(mask[:, None], 0).float(), errors.float()
 
     def _inverse_on(self, mask: Tensor) -> tuple[Tensor, Tensor]:
