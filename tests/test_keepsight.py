@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist, pdist
 from torch.nn.functional import normalize, one_hot
+from torch.utils.flop_counter import FlopCounterMode
 
 import frozen_world
 from frozen_world import LOGIT_SCALE, accuracy, each
@@ -17,7 +18,7 @@ from keepsight.data.sampling import fair_share
 from keepsight.errors import KeepsightError
 from keepsight.learning import configuration
 from keepsight.learning.inputs import Classes, Images
-from keepsight.learning.kernel import Kernel, factorised
+from keepsight.learning.kernel import ROWS_AT_ONCE, Kernel, factorised, solution
 from keepsight.learning.method import cosines
 from keepsight.methods.keepsight import confidence, residual
 from keepsight.methods.keepsight.held_out import held_out_errors, held_out_folds
@@ -133,7 +134,26 @@ def test_held_out_errors_are_those_of_fitting_again(seed, sizes):
         assert set(memory.labels[rest].tolist()) == set(range(len(sizes)))
         fit = torch.linalg.solve(gram[rest][:, rest].double() + 0.1 * torch.eye(len(rest)), targets[rest])
         expected.append(targets[fold] - gram[fold][:, rest].double() @ fit)
-    close(held_out_errors(factor, torch.cholesky_solve(targets, factor), folds), torch.cat(expected).float())
+    close(held_out_errors(factor, solution(factor, targets), folds), torch.cat(expected).float())
+
+
+def test_many_rows_take_about_half_of_the_kernels_products_and_a_third_of_the_held_out_ones():
+    random, count, width = torch.Generator().manual_seed(0), 5 * ROWS_AT_ONCE + 7, 8
+    rows = torch.randn(count, width, generator=random)
+    kernel, folds = Kernel(rows, [width], [(1, 1)]), torch.randperm(count, generator=random)[:300].split(10)
+    with FlopCounterMode(display=False) as counter:
+        gram = kernel.gram()
+    close(gram, kernel(rows))
+    assert counter.get_total_flops() < 0.62 * 2 * count**2 * width
+
+    factor, targets = factorised(gram, 0.1), torch.randn(count, 2, generator=random).double()
+    inverse = torch.linalg.inv(gram.double() + 0.1 * torch.eye(count))
+    expected = [torch.linalg.solve(inverse[fold][:, fold], inverse[fold] @ targets) for fold in folds]
+    in_place = {torch.ops.aten.addmm_: lambda _, left, right, **__: 2 * left[0] * left[1] * right[1]}
+    with FlopCounterMode(display=False, custom_mapping=in_place) as counter:
+        errors = held_out_errors(factor, solution(factor, targets), folds)
+    torch.testing.assert_close(errors, torch.cat(expected).float(), atol=1e-3, rtol=0)
+    assert 0.2 < counter.get_total_flops() / (count**2 * len(errors)) < 0.4
 
 
 @pytest.mark.parametrize("true_scale", [5.0, 16.0])

@@ -10,6 +10,9 @@ SAME_IMAGE = 1e-4  # 1 - k below this is a copy
 _EVEN_ROWS = 10  # a channel's variance starts as if from so many rows in which all channels vary alike
 _LEAST_WITHIN = 1e-3  # so that copies, which do not vary at all, favour no depth
 _MOST_FAVOUR = 4.0  # or one depth with tight classes would blind the kernel to all others
+ROWS_AT_ONCE = 256  # of a square matrix
+
+Scaled = list[tuple[Tensor, Tensor]]  # each depth's rows [B, d], and their squared lengths [B]
 
 
 class Kernel:
@@ -45,22 +48,33 @@ class Kernel:
         for (weight, _), favour in zip(shapes, favours, strict=True):
             weights.append(weight * min(max(favour / usual, 1 / _MOST_FAVOUR), _MOST_FAVOUR))
         self.weights = [weight / sum(weights) for weight in weights]
-        self.features, self.stored = stored, self._scaled(stored)
+        self.stored = self._scaled(stored)
 
     def gram(self) -> Tensor:
-        """-> [N, N], of the stored rows."""
-        return torch.cat([self(part) for part in self.features.split(1024)])
+        """-> [N, N], of the stored rows. It is symmetric, so each block of rows meets only those up to its own."""
+        count = len(self.stored[0][0])
+        gram = torch.empty(count, count)
+        for start in range(0, count, ROWS_AT_ONCE):
+            end = min(start + ROWS_AT_ONCE, count)
+            block = self._between(self._stored_at(slice(start, end)), self._stored_at(slice(end)))
+            gram[start:end, :end], gram[:start, start:end] = block, block[:, :start].T
+        return gram
 
     def __call__(self, features: Tensor) -> Tensor:
         """[B, all widths] -> [B, N]."""
-        total = torch.zeros(features.shape[0], len(self.stored[0][0]))
-        for weight, (x, own), (rows, theirs) in zip(self.weights, self._scaled(features), self.stored, strict=True):
+        return self._between(self._scaled(features), self.stored)
+
+    def _between(self, first: Scaled, second: Scaled) -> Tensor:
+        total = torch.zeros(first[0][0].shape[0], len(second[0][0]))
+        for weight, (x, own), (rows, theirs) in zip(self.weights, first, second, strict=True):
             exponent = torch.addmm(-theirs, x, rows.T, alpha=2).sub_(own[:, None])
             total.add_(exponent.clamp_(max=0).exp_(), alpha=weight)
         return total
 
-    def _scaled(self, features: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """Each depth's rows [B, d], and their squared lengths [B]."""
+    def _stored_at(self, rows: slice) -> Scaled:
+        return [(x[rows], squares[rows]) for x, squares in self.stored]
+
+    def _scaled(self, features: Tensor) -> Scaled:
         depths = (features.float() - self.centre).split(self.widths, dim=1)
         scaled = [scale * x for x, scale in zip(depths, self.scales, strict=True)]
         return [(x, x.square().sum(1)) for x in scaled]
@@ -86,10 +100,17 @@ def _share_within(centred: Tensor, labels: Tensor) -> float:
 
 def factorised(gram: Tensor, ridge: Tensor | float) -> Tensor:
     """L [N, N] in float64, with L Lᵀ = K + ridge I. `ridge` may have a value for each row."""
-    matrix = gram.to(torch.float64, copy=True)
+    matrix = torch.empty(gram.shape, dtype=torch.float64).T.copy_(gram)  # by columns, so that LAPACK needs no copy
     matrix.diagonal().add_(ridge)
-    factor: Tensor = torch.linalg.cholesky(matrix)
+    factor: Tensor = torch.linalg.cholesky(matrix, out=matrix)
     return factor
+
+
+def solution(factor: Tensor, targets: Tensor) -> Tensor:
+    """(L Lᵀ)⁻¹ targets, in float64. `torch.cholesky_solve` would first copy L."""
+    half = torch.linalg.solve_triangular(factor, targets.double(), upper=False)
+    found: Tensor = torch.linalg.solve_triangular(factor.T, half, upper=True)
+    return found
 
 
 def left_out_errors(block: Tensor, coefficients: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from keepsight.learning.kernel import left_out_errors
+from keepsight.learning.kernel import ROWS_AT_ONCE, left_out_errors
 from keepsight.methods.keepsight.memory import Memory
 
 MOST_HELD_OUT = 2048
@@ -21,8 +21,20 @@ def held_out_folds(memory: Memory, by_content: bool = False) -> list[Tensor]:
 
 def held_out_errors(factor: Tensor, coefficients: Tensor, folds: Sequence[Tensor]) -> Tensor:
     """Each fold's errors under the fit to all other rows, with no new fit. -> [rows of all folds, C]."""
-    rows = torch.cat(list(folds))
-    unit = factor.new_zeros(len(factor), len(rows)).index_put_((rows, torch.arange(len(rows))), factor.new_ones(()))
-    halves = torch.linalg.solve_triangular(factor, unit, upper=False).split([len(fold) for fold in folds], dim=1)
-    errors = [left_out_errors(half.T @ half, coefficients[fold]) for half, fold in zip(halves, folds, strict=True)]
+    rows, order = torch.cat(list(folds)).sort()
+    columns = _inverse_columns(factor, rows)
+    halves = (columns.T[places] for places in order.argsort().split([len(fold) for fold in folds]))
+    errors = [left_out_errors(half @ half.T, coefficients[fold]) for half, fold in zip(halves, folds, strict=True)]
     return torch.cat(errors).float()
+
+
+def _inverse_columns(factor: Tensor, columns: Tensor) -> Tensor:
+    """Of L⁻¹, in rising order. Each is 0 above the diagonal, so it joins the forward substitution only from there."""
+    found = factor.new_zeros(len(columns), len(factor)).T
+    found[columns, torch.arange(len(columns))] = 1
+    for start in range(0, len(factor), ROWS_AT_ONCE):
+        end = start + ROWS_AT_ONCE
+        begun = found[:, : int((columns < end).sum())]
+        begun[start:end] = torch.linalg.solve_triangular(factor[start:end, start:end], begun[start:end], upper=False)
+        begun[end:].addmm_(factor[end:, start:end], begun[start:end], alpha=-1)
+    return found

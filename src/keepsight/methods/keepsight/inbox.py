@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from keepsight.learning.kernel import factorised, log_gap
+from keepsight.learning.kernel import factorised, log_gap, solution
 from keepsight.methods.keepsight.balance import Balance, log_sizes
 from keepsight.methods.parts.ridge import usual_scale
 
@@ -37,7 +37,7 @@ def self_trained(solved: Solved, prior: Tensor, bonus: Tensor, strength: float) 
     """
     labelled, counts = len(solved.factor), solved.counts
     across = solved.gram[:labelled, labelled:].double()
-    explained = torch.cholesky_solve(across, solved.factor)  # [N, U]
+    explained = solution(solved.factor, across)  # [N, U]
     covariance = solved.gram[labelled:, labelled:] - across.T @ explained  # what the labelled rows leave open
     expected = prior + across.T @ solved.coefficients.double()
     familiarity = _familiarity(solved.gram, labelled)

@@ -15,7 +15,7 @@ from keepsight.artifacts.facts import Change
 from keepsight.backbones.backbone import Backbone
 from keepsight.data.sampling import fair_share
 from keepsight.learning.inputs import Classes, Images, Task
-from keepsight.learning.kernel import Kernel, factorised
+from keepsight.learning.kernel import Kernel, factorised, solution
 from keepsight.learning.method import cosines
 from keepsight.learning.trainer import Trainer
 from keepsight.methods.keepsight import confidence
@@ -104,7 +104,7 @@ class KeepsightResidual(KernelMethod, FrozenHeadMethod):
         counts = group_sums(memory.counts, memory.labels)
         sizes, gram = self.balancing * log_sizes(counts), self.kernel.gram()
         factor = factorised(gram[:labelled, :labelled], self.ridge * (RIDGE_POWER * sizes[memory.labels]).exp())
-        coefficients = torch.cholesky_solve((targets - self.prior_mean(logits)).double(), factor)
+        coefficients = solution(factor, targets - self.prior_mean(logits))
         self.gaps, self.balance = Gaps.of(gram[:labelled, :labelled], memory), Balance.of(sizes)
         usual = self.usual_scale[0] * (len(texts) / 10) ** self.usual_scale[1]
         self.coefficients, self.scale = coefficients.float().contiguous(), torch.tensor(usual)
