@@ -67,7 +67,8 @@ class LivingTagger(LivingModel[Tags]):
         change: Change = "add" if len(taught) == len(new_labels) else "revisit"
         known = {*self.record.labels, *new_labels}
         fresh = [(image, {label: mark for label, mark in tags.items() if label in known}) for image, tags in fresh]
-        table = np.array([[tags.get(label, UNMENTIONED) for label in sorted_labels(taught)] for _, tags in fresh])
+        columns = sorted_labels(taught)
+        table = np.array([[tags.get(label, UNMENTIONED) for label in columns] for _, tags in fresh])
         strata = marks.rarest(table.reshape(len(fresh), len(taught)))
         lent = replace(self, record=self._filled(fills, images))._extended(new_labels, fresh, strata, change)
         photos = list(lent.record.photos)
@@ -117,7 +118,9 @@ class LivingTagger(LivingModel[Tags]):
         given: dict[bytes, tuple[int, ReadImage, dict[Label, int]]] = {}
         positions: dict[str, list[int]] = {_COPIES: [], _DISPUTED: [], _TESTED: []}
         for number, (image, tags) in enumerate(zip(images, labels, strict=True)):
-            _, _, first = given.setdefault(image.pixels, (number, image, dict(tags)))
+            first_number, _, first = given.setdefault(image.pixels, (number, image, dict(tags)))
+            if first_number == number:
+                continue
             if _disagree(first, tags):
                 positions[_COPIES].append(number)
             first |= {label: max(mark, first.get(label, mark)) for label, mark in tags.items()}
