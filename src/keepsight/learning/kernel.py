@@ -106,6 +106,12 @@ def factorised(gram: Tensor, ridge: Tensor | float) -> Tensor:
     return factor
 
 
+def inverted(gram: Tensor, ridge: Tensor | float) -> Tensor:
+    """(K + ridge I)⁻¹ in float64, in the memory of its factor."""
+    factor = factorised(gram, ridge)
+    return torch.cholesky_inverse(factor, out=factor)
+
+
 def solution(factor: Tensor, targets: Tensor) -> Tensor:
     """(L Lᵀ)⁻¹ targets, in float64. `torch.cholesky_solve` would first copy L."""
     half = torch.linalg.solve_triangular(factor, targets.double(), upper=False)

@@ -12,7 +12,7 @@ from torch.nn.functional import normalize, one_hot, pad
 
 from keepsight.artifacts.novelty import NEVER_HELD, STRANGER, Familiar
 from keepsight.backbones import second_tower
-from keepsight.learning.kernel import Kernel, factorised, floored_log, left_out_errors, log_gap
+from keepsight.learning.kernel import Kernel, factorised, floored_log, inverted, left_out_errors, log_gap
 
 # The kernel's (weight, sharpness) for the output, for one inner depth, and for the rows of a second tower.
 OUTPUT_SHAPE, INNER_SHAPE, SECOND_SHAPES = (0.21, 0.42), (0.2, 0.45), [(0.36, 0.54), (0.12, 1.2), (0.11, 1.2)]
@@ -44,7 +44,7 @@ class _Texture:
 
     def __init__(self, rows: Tensor, folds: Sequence[Tensor]) -> None:
         self._kernel = Kernel(rows, [rows.shape[1]], [TEXTURE_SHAPE], levelling=LEVELLING)
-        inverse = torch.cholesky_inverse(factorised(self._kernel.gram(), RIDGE))
+        inverse = inverted(self._kernel.gram(), RIDGE)
         variances = torch.cat([_left_out_variance(inverse[held][:, held]) for held in folds])
         logs = floored_log(variances)
         self._inverse, self._usual, self._spread = inverse.float(), logs.mean(), logs.std(correction=0).clamp(min=0.1)

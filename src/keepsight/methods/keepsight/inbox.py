@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from keepsight.learning.kernel import factorised, log_gap, solution
+from keepsight.learning.kernel import inverted, log_gap, solution
 from keepsight.methods.keepsight.balance import Balance, log_sizes
 from keepsight.methods.parts.ridge import usual_scale
 
@@ -47,7 +47,7 @@ def self_trained(solved: Solved, prior: Tensor, bonus: Tensor, strength: float) 
         logits = SHARPENING * usual_scale(len(counts)) * (balance(scores.float()) + bonus)
         guesses = (logits - GUESS_BALANCE * crowding).softmax(1)
         weights = familiarity * guesses.square().sum(1) ** SURENESS_POWER
-        inverse = torch.cholesky_inverse(factorised(covariance, NOISE / (weights + 1e-4)))
+        inverse = inverted(covariance, NOISE / (weights + 1e-4))
         own = inverse @ (guesses - expected)
         scores = guesses - own / inverse.diagonal()[:, None]  # each one left out, so that no guess confirms itself
         gained = weights @ guesses

@@ -5,7 +5,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from keepsight.learning.kernel import factorised, left_out_errors
+from keepsight.learning.kernel import inverted, left_out_errors
 
 
 class MaskedRegression:
@@ -41,7 +41,7 @@ class MaskedRegression:
     def _inverse_on(self, mask: Tensor) -> tuple[Tensor, Tensor]:
         """A mask of rows that covers these, and a matrix over them that holds A⁻¹ for these rows alone."""
         if 2 * mask.sum() < len(mask):
-            return mask, torch.cholesky_inverse(factorised(self._gram[mask][:, mask], self._ridge))
+            return mask, inverted(self._gram[mask][:, mask], self._ridge)
         inverse = self._whole_inverse
         if not mask.all():  # taking a few rows out, by the Schur complement, is cheaper than starting again
             others = inverse[~mask]
@@ -50,4 +50,4 @@ class MaskedRegression:
 
     @cached_property
     def _whole_inverse(self) -> Tensor:
-        return torch.cholesky_inverse(factorised(self._gram, self._ridge))
+        return inverted(self._gram, self._ridge)
