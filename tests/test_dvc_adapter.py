@@ -2,9 +2,11 @@
 
 import ast
 import shutil
+from unittest import mock
 
 import pytest
 import yaml
+from dvc.dependency import param
 
 import mishaps
 import tiny
@@ -105,3 +107,10 @@ def test_a_persistent_stage_with_a_false_record_runs_again_on_what_it_kept(small
     assert (small.root / "work/kept/seeds.txt").read_text() == "012"
     assert Chain.of(small.layout).origins["kept"].params == {"seed": 2}
     assert mishaps.repro(small, "kept") == []
+
+
+def test_a_run_parses_the_params_once_for_all_stages_that_list_the_same_keys(small):
+    small.set(seed=1)
+    with mock.patch.object(param, "load_path", wraps=param.load_path) as parsing:
+        assert len(small.run()) == 4
+    assert parsing.call_count == 1

@@ -7,6 +7,7 @@ parts may change in any release. tests/test_dvc_adapter.py and tests/test_pipeli
 - `Repo.reproduce(repro_fn=)`, the steps of `Stage.run`, `rwlocked` and `unlocked_repo`: DVC has no other way to run a
   stage in this process, where torch and the backbone are already loaded.
 - `to_lockfile` and `modify_yaml`: DVC rewrites dvc.lock in place after every stage, which is slow and not atomic.
+- `read_param_file`, which is wrapped during a run: DVC would parse params.yaml several times for each stage.
 - The files of the run cache, and `to_single_stage_lockfile`: no command removes one false record.
 - `Tree`, `hash_file` and `rwlock`: `dvc add` cannot cache files before they are in place, so a failure would leave
   data/ and data.dvc apart.

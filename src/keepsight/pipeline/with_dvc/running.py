@@ -23,18 +23,20 @@ from keepsight.pipeline import data_pin, graph, origins
 from keepsight.pipeline.freshness import ADVICE, Chain
 from keepsight.pipeline.with_dvc import large_outputs
 from keepsight.pipeline.with_dvc.false_records import forget
+from keepsight.pipeline.with_dvc.parsed_params import remembering
 from keepsight.pipeline.with_dvc.project import repository, stage_if_asked
 
 # Writing dvc.lock takes longer than many stages do. After a kill, the run cache has whatever it lacks, but for the
 # stages with persistent outputs, which run again.
 _SECONDS_BETWEEN_LOCK_WRITES = 60
+_MOST_SHARE_OF_LOCK_WRITES = 0.02  # of the time, since each takes longer with more stages
 
 Execute = Callable[[str, Sequence[str], str], None]
 
 
 def reproduce(layout: Layout, until: str | None, execute: Execute) -> None:
     """`execute(script, arguments, progress)` runs a stage. Any other kind of command goes to DVC's shell."""
-    with repository(layout.root) as repo:
+    with repository(layout.root) as repo, remembering():
         run = _Run(layout, execute)
         try:
             repo.reproduce(until, repro_fn=run.visit)
@@ -49,7 +51,7 @@ class _Run:
         self._stage_count = self._visited = 0
         self._unwritten: list[Any] = []
         self.written: set[Path] = set()  # the lock files
-        self._written_at = time.monotonic()
+        self._next_write = time.monotonic() + _SECONDS_BETWEEN_LOCK_WRITES
         self._params_content = b""
         self._params_values: dict[str, Any] = {}
 
@@ -69,12 +71,13 @@ class _Run:
             self._unwritten.append(stage)
         else:  # data.dvc
             stage.dump(update_pipeline=False)
-        if time.monotonic() - self._written_at > _SECONDS_BETWEEN_LOCK_WRITES:
+        if time.monotonic() > self._next_write:
             self.write_lock()
         return stage
 
     def write_lock(self) -> None:
         """DVC would rewrite the file in place, and a kill or a full disk would then leave half of it."""
+        started = time.monotonic()
         for path in {stage.path for stage in self._unwritten}:
             lock = Path(path).with_suffix(".lock")
             draft = self._layout.scratch() / "lock.draft"
@@ -88,7 +91,8 @@ class _Run:
             draft.replace(lock)
             self.written.add(lock)
         self._unwritten = []
-        self._written_at = time.monotonic()
+        pause = max(_SECONDS_BETWEEN_LOCK_WRITES, (time.monotonic() - started) / _MOST_SHARE_OF_LOCK_WRITES)
+        self._next_write = time.monotonic() + pause
 
     def _update(self, stage: Any, script: str, arguments: Sequence[str]) -> bool:
         """Bring one of our stages up to date. Returns whether it has changed."""
