@@ -1,9 +1,15 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import tiny
+from keepsight.artifacts import embeddings
 from keepsight.artifacts.checkpoint import Checkpoint
+from keepsight.artifacts.plan_files import Part
+from keepsight.artifacts.selected import Selected
 from keepsight.artifacts.store import Card
 from keepsight.data import sampling
 from keepsight.data.tasks import order_classes, split_classes
@@ -129,3 +135,16 @@ def test_a_method_that_cannot_make_the_plans_change_is_refused_before_any_work(e
     monkeypatch.setattr(Learner, "supports", {"revisit"})
     with pytest.raises(KeepsightError, match="area cannot learn new classes"):
         encoded.copy(tmp_path / "w", method="area").call("check", "method")
+
+
+def test_selecting_the_images_of_many_tasks_looks_at_each_image_once(encoded):
+    datasets = encoded.layout.datasets()
+    parts = [Part("animals", [label], [name], {}) for label, name in enumerate(tiny.CLASSES)]
+    with (
+        mock.patch.object(Part, "targets", autospec=True, side_effect=Part.targets) as targets,
+        mock.patch.object(embeddings, "blobs", wraps=embeddings.blobs) as listing,
+    ):
+        selected = Selected.of(datasets, "training", parts)
+        assert len(selected.inner()) == len(datasets.features("animals", "training").ids)
+    assert sum(len(call.args[2]) for call in targets.call_args_list) == len(selected)
+    assert listing.call_count == 1

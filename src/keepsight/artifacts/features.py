@@ -22,8 +22,8 @@ class Features:
     texts: Array  # [C, D], unit means over the dataset's templates; [C, 0] with no text tower
     pixels: Array | None = None  # the images' digests; releases up to 0.4.0 stored none
 
-    def labels_by_id(self) -> dict[int, int]:
-        return dict(zip(self.ids.tolist(), self.labels.tolist(), strict=True))
+    def labels_by_id(self, rows: Array | slice = slice(None)) -> dict[int, int]:
+        return dict(zip(self.ids[rows].tolist(), self.labels[rows].tolist(), strict=True))
 
     def save(self, folder: Path, inner: str = "", encoder: str = "") -> None:
         """`inner` is the digest of the embeddings beside them, and `encoder` that of what made both."""

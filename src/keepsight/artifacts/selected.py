@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -30,11 +31,14 @@ class Selected:
         """The images of `parts[start:]`."""
         columns, first_places = [], firsts(parts)
         for position in range(start, len(parts)):
-            features = datasets.features(parts[position].dataset, side)
-            targets = parts[position].targets(first_places[position], features.labels_by_id())
-            labels = np.array(targets, dtype=np.int64)
-            rows = np.flatnonzero(labels != DROPPED)
-            columns.append((np.full(len(rows), position), features.ids[rows], rows, labels[rows]))
+            part, first = parts[position], first_places[position]
+            features = datasets.features(part.dataset, side)
+            # A dataset may have a thousand parts, so each looks only at the images that can be its own.
+            is_moved = np.isin(features.ids, [number for number, _ in part.moved])
+            rows = np.flatnonzero(np.isin(features.labels, list(part.routes(first))) | is_moved)
+            labels = np.array(part.targets(first, features.labels_by_id(rows)), dtype=np.int64)
+            rows, labels = rows[labels != DROPPED], labels[labels != DROPPED]
+            columns.append((np.full(len(rows), position), features.ids[rows], rows, labels))
         names = [part.dataset for part in parts]
         return cls(datasets, side, names, *map(np.concatenate, zip(*columns, strict=True)))
 
@@ -83,10 +87,10 @@ class Selected:
 
     def inner_blobs(self) -> tuple[list[Blob], list[int]]:
         """Where each image's inner features lie, and their shape."""
-        found, shape = [], [0, 0]
+        found, shape, blobs_in = [], [0, 0], cache(embeddings.blobs)
         for name, _, rows in self._by_part():
             folder = self.datasets.folder(name, self.side)
-            stored, shape = embeddings.blobs(folder), embeddings.shape(folder)
+            stored, shape = blobs_in(folder), embeddings.shape(folder)
             found += [stored[row] for row in rows]
         return found, shape
 
