@@ -9,6 +9,7 @@ a near copy of an earlier photo nothing new, so both come late.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import cholesky, solve_triangular
 
 from keepsight.metrics.arrays import Array, unit
 
@@ -70,7 +71,8 @@ def _unexplained(points: Array, learned: Array) -> Array:
     nearest = np.argsort(-across.max(1), kind="stable")[:MOST_LEARNED]
     learned, across = learned[nearest], across[nearest]
     gram = _likeness(learned, learned) + NOISE * np.eye(len(learned), dtype=np.float32)
-    return np.asarray(_likeness(points, points) - across.T @ np.linalg.solve(gram, across))
+    explained = solve_triangular(cholesky(gram, lower=True), across, lower=True)
+    return np.asarray(_likeness(points, points) - explained.T @ explained)
 
 
 def _one_by_one(covariance: Array, weights: Array) -> list[int]:
@@ -92,7 +94,8 @@ def _one_by_one(covariance: Array, weights: Array) -> list[int]:
 
 
 def _likeness(first: Array, second: Array) -> Array:
-    squares = np.square(first).sum(1)[:, None] + np.square(second).sum(1) - 2 * first @ second.T
+    products = first @ second.T  # NumPy works out only half of this where the two are one array
+    squares = np.square(first).sum(1)[:, None] + np.square(second).sum(1) - 2 * products
     return np.asarray(np.exp(-SHARPNESS * squares.clip(min=0)))
 
 
