@@ -78,29 +78,6 @@ def int8_accuracy() -> str:
     return table(["Dataset", "Images", "float32", "int8", "Changed answers"], rows)
 
 
-def scaling() -> str:
-    rows = [
-        [f"`{one['method']}`", f"{one['images']:,}", one["classes"], f"{one['seconds']:.1f} s", f"{one['mb']:,.0f} MB"]
-        for one in stored("scaling")
-    ]
-    return table(["Method", "Images", "Classes", "Time", "Peak memory"], rows)
-
-
-def edits() -> str:
-    rows = [[f"`{one['change']}`", f"{one['seconds']:.2f} s"] for one in stored("edits")["rows"]]
-    return table(["Change", "Time"], rows)
-
-
-def appends() -> str:
-    result, rows = stored("appends"), []
-    for one in result["rows"]:
-        megabytes = result["added_bytes"][one["append"] - 1] / 1e6
-        rows.append(
-            [f"`{one['command']}`", one["append"], one["stages"], f"{one['seconds']:.1f} s", f"{megabytes:.2f} MB"]
-        )
-    return table(["Command", "Append", "Stages", "Time", "Added on disk"], rows)
-
-
 def captions() -> str:
     rows = []
     for release, one in stored("captions").items():
@@ -111,7 +88,7 @@ def captions() -> str:
 
 
 def tables() -> dict[str, str]:
-    makers = (bench, stages, encoders, mammoth, int8_accuracy, scaling, edits, appends, captions)
+    makers = (bench, stages, encoders, mammoth, int8_accuracy, captions)
     return {make.__name__: make() for make in makers}
 
 
