@@ -14,6 +14,8 @@ def likeliest(names: Sequence[str], probabilities: Array, scores: Array, top: in
     """The first `top` names, with their probabilities. The `scores` [C] rank those that round to one probability."""
     shares: dict[str, float] = {}  # two datasets may each have a class of one name
     order = np.argsort(-scores, kind="stable")
+    if len(set(names)) == len(names):
+        order = order[:top]
     for column, probability in zip(order.tolist(), probabilities[order].tolist(), strict=True):
         shares[names[column]] = shares.get(names[column], 0.0) + probability
     first = sorted(shares, key=lambda name: -shares[name])[:top]
