@@ -67,6 +67,7 @@ class History:
         self.datasets, self.tasks = datasets, list[Task]()
         self._matches = {(match.dataset, match.id): match for match in matches}
         self._removed: list[KnownClass] = []
+        self._spellings = matching.Index()  # of `classes`
         self._by_pixels = cache(lambda name: _index(datasets[name], datasets[name].pixels))
         self._by_source = cache(lambda name: _index(datasets[name], datasets[name].sources))
 
@@ -82,11 +83,11 @@ class History:
 
         Returns the position of the first task whose images this changes.
         """
-        task, contents, known = Task(dataset), self.datasets[dataset], self.classes
+        task, contents = Task(dataset), self.datasets[dataset]
         by_name = updates and matching.are_positions(contents.own_ids, contents.names)
         for label in labels:
             class_id, name = contents.own_ids[label], contents.names[label]
-            verdict = Verdict("new")
+            verdict, known = Verdict("new"), self._spellings.near(class_id, name) if updates else []
             if updates:
                 verdict = self._verdict(dataset, class_id, name, known, by_name)
             if verdict is _SKIPPED:
@@ -95,12 +96,15 @@ class History:
                 task.routes[label] = verdict.classes[0]
                 if not by_name and not any(spelling_key(class_id) in other.ids for other in known):
                     verdict.classes[0].ids.add(spelling_key(class_id))  # so a later dataset is not asked again
+                    self._spellings.enter(verdict.classes[0])
             elif verdict.kind == "new":
                 new = KnownClass(class_id, name, label)
                 task.brought.append(_set_apart(new, known) if updates else new)
                 task.routes[label] = task.brought[-1]
             else:
                 task.routes[label], task.open[label] = None, verdict
+        for new in task.brought:
+            self._spellings.enter(new)
         self.tasks.append(task)
         return len(self.tasks) - 1
 
@@ -231,7 +235,7 @@ class History:
         return bool(images)
 
     def _verdict(self, dataset: str, own_id: str, name: str, known: Sequence[KnownClass], by_name: bool) -> Verdict:
-        """The user's word comes first, but it cannot give one id to two classes."""
+        """The user's word comes first, but it cannot give one id to two classes. `known` are those near this one."""
         found = matching.verdict(name if by_name else own_id, name, known, self._removed)
         owner = next((other for other in known if spelling_key(own_id) in other.ids), None)
         has_another_name = own_id.isdecimal() and name != own_id and owner and spelling_key(name) not in owner.names
@@ -242,7 +246,7 @@ class History:
             return found
         if match.skip:
             return _SKIPPED
-        target = matching.required(match.same_as, known) if match.same_as else None
+        target = matching.required(match.same_as, self.classes) if match.same_as else None
         if owner and owner is not target and not has_another_name:
             raise KeepsightError(
                 f"{own_id} is the id of the class {owner}. Give the photos of {dataset} another one, and add it again."
@@ -254,17 +258,20 @@ class History:
             raise KeepsightError(f"{merged} and {target} are one class already.")
         target.ids |= merged.ids
         target.names |= merged.names
+        self._spellings.enter(target)
         self._redirect(merged, target)
 
     def _rename(self, known: KnownClass, new: str) -> None:
         key = spelling_key(new)
-        for other in self.classes:
+        for other in self._spellings.near(new):
             if other is not known and (key == spelling_key(other.name) or key in other.ids):
                 raise KeepsightError(f"There is a class {other} already. To join the two, use --merge.")
         known.name, known.has_stored_name = new, False
         known.names.add(key)
+        self._spellings.enter(known)
 
     def _redirect(self, old: KnownClass, new: KnownClass | None) -> None:
+        self._spellings.leave(old)
         for task in self.tasks:
             task.brought = [known for known in task.brought if known is not old]
             task.routes = {label: new if known is old else known for label, known in task.routes.items()}

@@ -1,10 +1,10 @@
 """Which known class an appended class or a typed word stands for. A class is its user's id."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from keepsight.data.spelling import leading_number, may_be_slip, spelling_key
+from keepsight.data.spelling import leading_number, may_be_slip, spelling_key, stems
 from keepsight.errors import KeepsightError, brief, unknown
 
 _SHORTEST_CODE = 4  # digits. A shorter leading number is a position in a list, and no product's code.
@@ -25,6 +25,32 @@ class KnownClass:
 
     def __str__(self) -> str:
         return shown(self.name, self.id)
+
+
+class Index:
+    """Narrows many classes down to the few that `verdict` and `find` must compare a word with."""
+
+    def __init__(self, classes: Sequence[KnownClass] = ()) -> None:
+        self._places: dict[KnownClass, int] = {}
+        self._by_stem: dict[str, set[KnownClass]] = {}
+        for known in classes:
+            self.enter(known)
+
+    def enter(self, known: KnownClass) -> None:
+        """A further class, or one that has got another id or name."""
+        self._places.setdefault(known, len(self._places))
+        for stem in _stems(known.id, known.ids | known.names):
+            self._by_stem.setdefault(stem, set()).add(known)
+
+    def leave(self, known: KnownClass) -> None:
+        for stem in _stems(known.id, known.ids | known.names):
+            self._by_stem[stem].discard(known)
+
+    def near(self, *words: str) -> list[KnownClass]:
+        """In the order in which they first entered."""
+        wanted = {stem for word in words for stem in _stems(word, {spelling_key(word)})}
+        found = {known for stem in wanted for known in self._by_stem.get(stem, ())}
+        return sorted(found, key=self._places.__getitem__)
 
 
 class Verdict(NamedTuple):
@@ -64,13 +90,15 @@ def verdict(class_id: str, name: str, known: Sequence[KnownClass], removed: Sequ
 def find(spelling: str, known: Sequence[KnownClass]) -> KnownClass | None:
     """By its id, or else by its name, a former name, or the number that its id begins with."""
     key = spelling_key(spelling)
-    for found in (
-        [other for other in known if other.id == spelling],
-        [other for other in known if key in other.ids],
-        [other for other in known if key == spelling_key(other.name)],
-        [other for other in known if key in other.names],
-        [other for other in known if key == leading_number(other.id)],
-    ):
+    rules: list[Callable[[KnownClass], bool]] = [
+        lambda other: other.id == spelling,
+        lambda other: key in other.ids,
+        lambda other: key == spelling_key(other.name),
+        lambda other: key in other.names,
+        lambda other: key == leading_number(other.id),
+    ]
+    for rule in rules:
+        found = list(filter(rule, known))
         if len(found) == 1:
             return found[0]
         if len({other.id for other in found}) > 1:
@@ -85,6 +113,15 @@ def find(spelling: str, known: Sequence[KnownClass]) -> KnownClass | None:
 def required(spelling: str, known: Sequence[KnownClass]) -> KnownClass:
     if (found := find(spelling, known)) is None:
         raise unknown("class", spelling, dict.fromkeys(word for other in known for word in (other.name, other.id)))
+    return found
+
+
+def _stems(class_id: str, keys: set[str]) -> set[str]:
+    found = {number for number in (leading_number(class_id), _code(class_id)) if number is not None}
+    for key in keys:
+        found |= stems(key)
+        if key.isdecimal():
+            found.add("".join(str(int(digit)) for digit in key).lstrip("0"))
     return found
 
 

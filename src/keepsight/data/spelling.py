@@ -9,6 +9,7 @@ _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00\u00ad\u200b\u200e\u200f\u2060\ufef
 _BETWEEN_WORDS = re.compile(r"(?<=[^\W_])(?![ _]+-\d)[ _\-\u2010-\u2014]+(?=[^\W_])")
 _LEADING_NUMBER = re.compile(r"(n?\d+)[.\-_ ]+(?=[^\W\d_])")
 _SHORTEST_WITH_SLIP = 5  # letters. Shorter words that differ by one, such as bear and beer, are mostly other words.
+_SHORTEST_WITH_PLURAL = 3
 
 
 def spelling_key(label: str) -> str:
@@ -39,11 +40,23 @@ def may_be_slip(first: str, second: str) -> bool:
     if len(words) != len(others) or len(differing) != 1:
         return False
     shorter, longer = sorted(differing[0], key=len)
-    if not (shorter + longer).isalpha() or len(shorter) < 3:
+    if not (shorter + longer).isalpha() or len(shorter) < _SHORTEST_WITH_PLURAL:
         return False
     if longer in (shorter + "s", shorter + "es", shorter.removesuffix("y") + "ies"):
         return True
     return len(longer) >= _SHORTEST_WITH_SLIP and shorter[0] == longer[0] and _one_slip_apart(shorter, longer)
+
+
+def stems(key: str) -> set[str]:
+    """Two keys share one of these if they are equal, or if `may_be_slip`. Few others do."""
+    words, joined = key.split(), key.replace(" ", "")
+    found = {joined}
+    if len(joined) >= _SHORTEST_WITH_PLURAL:
+        found.update(joined[:at] + joined[at + 1 :] for at in range(len(joined)))
+    for at, word in enumerate(words):
+        for ending in ("es", "ies"):
+            found.add("".join([*words[:at], word.removesuffix(ending), *words[at + 1 :]]))
+    return found
 
 
 def _one_slip_apart(shorter: str, longer: str) -> bool:

@@ -10,23 +10,23 @@ from keepsight.errors import KeepsightError
 
 def places_of(words: Sequence[str], names: Sequence[str], own_ids: Sequence[str]) -> list[int | None]:
     """Each word's learned class, by its id or its name, or None for an unseen name. Old exports have no ids."""
-    known = _known(names, own_ids)
-    found = [matching.find(word, known) for word in words]
+    index = matching.Index(_known(names, own_ids))
+    found = [matching.find(word, index.near(word)) for word in words]
     asked: dict[KnownClass, str] = {}
     for word, other in zip(words, found, strict=True):
         if other and asked.setdefault(other, word) != word:
             raise KeepsightError(f"{asked[other]} and {word} are one class. Give each class once.")
-    left_out = [other for other in known if other not in asked]
     for word, other in zip(words, found, strict=True):
         if other is None:
-            _require_no_slip(word, left_out)
+            _require_no_slip(word, [known for known in index.near(word) if known not in asked])
     return [other.label if other else None for other in found]
 
 
-def place_of(word: str, names: Sequence[str], own_ids: Sequence[str]) -> int | None:
-    """For one word, which may be as near to a learned name as it likes."""
-    found = matching.find(word, _known(names, own_ids))
-    return found.label if found else None
+def meant(words: Sequence[str], names: Sequence[str], own_ids: Sequence[str]) -> list[str]:
+    """The learned name that each word stands for, or else the word, which may be as near to one as it likes."""
+    index = matching.Index(_known(names, own_ids))
+    found = [matching.find(word, index.near(word)) for word in words]
+    return [other.name if other else word for word, other in zip(words, found, strict=True)]
 
 
 def _known(names: Sequence[str], own_ids: Sequence[str]) -> list[KnownClass]:

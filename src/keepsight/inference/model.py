@@ -122,8 +122,8 @@ class Model:
             raise KeepsightError("A threshold, a precision and a recall serve models with several tags an image.")
         names = self.classes if words is None else self._names_of(words)
         if isinstance(demand.threshold, Mapping):
-            by_name = {self._names_of([str(word)])[0]: value for word, value in demand.threshold.items()}
-            demand = replace(demand, threshold=by_name)
+            tags = self._names_of(list(map(str, demand.threshold)))
+            demand = replace(demand, threshold=dict(zip(tags, demand.threshold.values(), strict=True)))
         with self._code():
             assert isinstance(self._method, MultiLabelMethod)
             return multi_label.thresholds(self._method, names, demand, self._bundle.about.thresholds)
@@ -278,9 +278,7 @@ class Model:
         return replace(learned.at(places), names=tuple(answered))
 
     def _names_of(self, words: Sequence[str]) -> list[str]:
-        """The learned name that each word stands for, or else the word."""
-        places = [asking.place_of(word, self.classes, self._bundle.about.own_ids) for word in words]
-        return [word if place is None else self.classes[place] for word, place in zip(words, places, strict=True)]
+        return asking.meant(words, self.classes, self._bundle.about.own_ids)
 
     def _places(self, words: Sequence[str]) -> list[int | None]:
         return asking.places_of(words, self.classes, self._bundle.about.own_ids)

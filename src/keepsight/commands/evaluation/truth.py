@@ -70,9 +70,10 @@ def _routes(
     """All classes, the place among them of each label that is not skipped, and a note on those that the model lacks."""
     matches = {match.id: match for match in appending.chosen_matches(choice, {"photos": photos.labels}).values()}
     by_name = matching.are_positions(photos.labels, photos.names)
-    classes, routes, strangers = list(known), {}, []
+    classes, routes, strangers, index = list(known), {}, [], matching.Index(known)
     for label, (class_id, name) in enumerate(zip(photos.labels, photos.names, strict=True)):
-        verdict, match = matching.verdict(name if by_name else class_id, name, known, []), matches.get(class_id)
+        verdict = matching.verdict(name if by_name else class_id, name, index.near(class_id, name), [])
+        match = matches.get(class_id)
         if match and match.skip:
             continue
         if match and match.same_as:
