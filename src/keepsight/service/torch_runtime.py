@@ -11,7 +11,7 @@ from keepsight.artifacts.images import Blob, MemoryBlob
 from keepsight.errors import KeepsightError
 from keepsight.inference.model import Model
 from keepsight.metrics.answers import USUAL_REJECT_RATE
-from keepsight.pictures.reduction import reduced
+from keepsight.pictures.reduction import reduced_file
 from keepsight.service.served import Ask, Row, Served
 
 
@@ -31,7 +31,8 @@ class TorchModel(Served):
             raise KeepsightError(self._refusal_to_reject)
 
     def _prepare(self, content: bytes) -> Blob:
-        return MemoryBlob(content=reduced(content, self.about.rendering).content)
+        _, small = reduced_file(content, self.about.rendering)
+        return MemoryBlob(content=small)
 
     def _answer(self, images: Sequence[Blob], ask: Ask) -> list[Row]:
         with self._turn:
