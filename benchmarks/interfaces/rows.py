@@ -45,6 +45,7 @@ ROWS = {
     "dvc-exp-run": Row(commands.experiment),
     "compare": Row(commands.compare),
     "teach": Row(commands.teach),
+    "teach-classes": Row(commands.teach, (LABEL,), MORE_CLASSES),
     "teach-changes": Row(commands.teach, (LABEL,), Size(changes=GROWTH * 2), Size(changes=2)),
     "edit": Row(commands.edit, WITH_CLASSES),
     ".fit": Row(estimators.fit, WITH_CLASSES),
