@@ -1,16 +1,18 @@
-"""Matching words with many classes compares each word with a few of them, and gives what comparing all would."""
+"""No class is compared with every other one, and the results are those of doing so."""
 
 import itertools
 from unittest import mock
 
 import numpy as np
 import pytest
+import torch
 
 from keepsight.data import matching
 from keepsight.data.history import Contents, History
 from keepsight.data.matching import Index, KnownClass
 from keepsight.errors import KeepsightError
 from keepsight.inference import asking
+from keepsight.learning.method import softmax_logits
 from keepsight.params import Edit
 
 WORDS = ("fly", "berry", "box", "wren", "red apple", "grade a", "ox", "4133_gala", "n0123_crow", "7_milk", "0042", "猫")
@@ -82,3 +84,9 @@ def test_an_append_finds_the_classes_as_the_edits_have_left_them():
     history.apply(Edit(after="first", merge=[("rook", "crow")], rename=[("gull", "tern")], remove=["wren"]))
     history.add("more", range(3), updates=True)
     assert [known and known.id for known in history.tasks[-1].routes.values()] == ["crow", "gull", None]
+
+
+def test_the_logit_of_a_softmax_keeps_its_digits_also_for_a_sure_answer():
+    scores = torch.tensor([[90.0, 0, -90, 1], [3, 3, -50, -50], [0, 0, 0, 0], [-1, 20, 19.5, 0]])
+    others = scores.double()[:, None].masked_fill(torch.eye(4, dtype=torch.bool), -torch.inf).logsumexp(2)
+    torch.testing.assert_close(softmax_logits(scores), (scores - others).float())

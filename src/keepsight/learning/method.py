@@ -264,7 +264,8 @@ def softmax_logits(scores: Tensor) -> Tensor:
     """[N, C] -> [N, C], whose sigmoid is the softmax over the classes. One class alone has no rival, and gets 0."""
     if scores.shape[1] == 1:
         return torch.zeros_like(scores)
-    return torch.stack(
-        [scores[:, c] - torch.cat([scores[:, :c], scores[:, c + 1 :]], 1).logsumexp(1) for c in range(scores.shape[1])],
-        1,
-    )
+    logs = scores.log_softmax(1)
+    is_top = torch.arange(scores.shape[1], device=scores.device) == logs.argmax(1, keepdim=True)
+    # log(1 - p). Only the top class can have more than a half, where the subtraction would lose its digits.
+    rest_of_top = logs.masked_fill(is_top, -torch.inf).logsumexp(1, keepdim=True)
+    return logs - torch.where(is_top, rest_of_top, (-logs.exp().clamp(max=0.5)).log1p())
