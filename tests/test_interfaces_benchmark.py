@@ -9,7 +9,7 @@ from PIL import Image
 
 from benchmarks.interfaces import inputs, page
 from benchmarks.interfaces.meter import Meter
-from benchmarks.interfaces.rows import ROWS
+from benchmarks.interfaces.rows import GROWTH, ROWS
 from benchmarks.pages import filled
 from keepsight.data.readers import detection
 from workspace import REPOSITORY
@@ -19,6 +19,16 @@ def test_the_page_has_the_stored_figures_of_every_row():
     rows, text = page.stored()["rows"], page.PAGE.read_text()
     assert {name: set(rows[name]) for name in rows} == {name: set(row.scenarios) for name, row in ROWS.items()}
     assert filled(text, {"interfaces": page.table(rows)}) == text
+
+
+def test_only_the_rows_that_the_page_names_grow_more_than_tenfold():
+    steep = set()
+    for name, by_scenario in page.stored()["rows"].items():
+        for sizes in by_scenario.values():
+            small, large = (sizes[size]["keepsight"]["seconds"] for size in ("small", "large"))
+            if round(large / small) > GROWTH:
+                steep.add(name)
+    assert steep <= {".edit", "serve", "serve-onnx"}
 
 
 def test_every_scenario_gets_the_same_seeded_photos_and_one_from_a_phone_in_each_set(tmp_path, monkeypatch):

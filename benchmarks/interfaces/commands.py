@@ -28,13 +28,14 @@ def use(case: Case) -> Sides:
 
 
 def repro(case: Case) -> Sides:
-    """A whole run, in a copy of the project."""
+    """A whole run, in a copy of the project. The plain script is that of `run`."""
     twin = shutil.copytree(case.project, case.root / "twin")
-    return case.dvc(twin, "repro"), _plain_run(case)
+    return case.dvc(twin, "repro"), None
 
 
 def run(case: Case) -> Sides:
-    return case.keepsight(["run"]), _plain_run(case)
+    ours = case.keepsight(["run"])
+    return ours, None if case.scenario == CAPTIONS else case.plain_on("fit", "learned", case.size.tasks)
 
 
 def run_again(case: Case) -> Sides:
@@ -112,10 +113,6 @@ def teach(case: Case) -> Sides:
 def edit(case: Case) -> Sides:
     changes = ["--remove", NAMES[0], "--rename", NAMES[1], "raw silk", "--merge", NAMES[2], NAMES[3]]
     return case.keepsight(["use", *changes], ["run"]), case.plain("refit")
-
-
-def _plain_run(case: Case) -> Usage | None:
-    return None if case.scenario == CAPTIONS else case.plain_on("fit", "learned", case.size.tasks)
 
 
 def _served(case: Case, export: str) -> Sides:

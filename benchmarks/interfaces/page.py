@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from benchmarks.interfaces.rows import ROWS
 from benchmarks.pages import filled
 
 ROOT = Path(__file__).parents[2]
@@ -17,9 +18,10 @@ def stored() -> dict[str, Any]:
 
 def store(measured: dict[str, Any]) -> None:
     """Rows that were not measured keep their figures."""
-    rows = stored()["rows"] if STORED.is_file() else {}
-    for name, by_scenario in measured["rows"].items():
-        rows.setdefault(name, {}).update(by_scenario)
+    earlier, rows = stored()["rows"], {}
+    for name in ROWS:
+        if by_scenario := earlier.get(name, {}) | measured["rows"].get(name, {}):
+            rows[name] = by_scenario
     STORED.write_text(json.dumps(measured | {"rows": rows}, indent=1) + "\n", encoding="utf-8")
     PAGE.write_text(filled(PAGE.read_text(encoding="utf-8"), {"interfaces": table(rows)}), encoding="utf-8")
 
@@ -35,6 +37,10 @@ def table(rows: dict[str, Any]) -> str:
 
 def cell(sizes: dict[str, Any]) -> str:
     def both(side: str) -> str:
-        return "→".join(f"{sizes[size][side]['seconds']:.1f}" for size in ("small", "large"))
+        return "→".join(_shown(sizes[size][side]["seconds"]) for size in ("small", "large"))
 
     return both("keepsight") + (f" ({both('plain')})" if sizes["small"]["plain"] else "")
+
+
+def _shown(seconds: float) -> str:
+    return f"{seconds:.{2 if seconds < 1 else 1}f}"

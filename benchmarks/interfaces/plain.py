@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
+from threadpoolctl import threadpool_limits
 
 FEATURES, MODEL, BATCH = Path("features.pickle"), Path("model.pickle"), 32
 
@@ -47,12 +48,19 @@ def listed(listing: str) -> tuple[list[str], list[Any]]:
     return list(labelled), list(labelled.values())
 
 
+@cache
+def one_blas_thread() -> None:
+    """NumPy's and SciPy's threads would wait for each other, which makes a fit several times as slow."""
+    threadpool_limits(1, "blas")
+
+
 def regression(labels: list[Any]) -> tuple[Any, np.ndarray]:
     """An estimator for such labels, and its targets."""
     from sklearn.linear_model import LogisticRegression
     from sklearn.multiclass import OneVsRestClassifier
     from sklearn.preprocessing import MultiLabelBinarizer
 
+    one_blas_thread()
     if isinstance(labels[0], str):
         return LogisticRegression(C=100), np.array(labels)
     return OneVsRestClassifier(LogisticRegression(C=100)), MultiLabelBinarizer().fit_transform(labels)
