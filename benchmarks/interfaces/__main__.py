@@ -24,7 +24,7 @@ def measure(given: argparse.Namespace, root: Path) -> dict[str, Any]:
     tiny_clip, tiny_captioner = meter.apart(inputs.tiny_backbones, root)
     backbone, captioner = given.backbone or tiny_clip, given.captioner or tiny_captioner
     meter.apart(inputs.save_for_open_clip, backbone, root / "open_clip")
-    setup = Setup(inputs.Supply(root / "photos"), backbone, captioner, root / "open_clip", given.cold)
+    setup = Setup(inputs.Supply(root / "photos"), backbone, captioner, root / "open_clip", given.precision, given.cold)
     rows: dict[str, Any] = {name: {} for name in ROWS if not given.only or name in given.only}
     for scenario in given.scenario or inputs.SCENARIOS:
         measurer = Measurer(setup, scenario, root)
@@ -56,6 +56,7 @@ def main() -> None:
     parser.add_argument("--scenario", action="append", choices=inputs.SCENARIOS)
     parser.add_argument("--backbone", help="real weights for labels and tags, such as clip-vit-b32")
     parser.add_argument("--captioner", help="real weights for captions, such as smolvlm-256m")
+    parser.add_argument("--precision", help="for labels and tags; by default that of the `classifier` preset")
     parser.add_argument("--cold", action="store_true", help="start a new Python for each command, as a user does")
     parser.add_argument("--store", action="store_true", help="write the figures into the docs, and print no JSON")
     given = parser.parse_args()

@@ -35,6 +35,7 @@ class Setup:
     backbone: str
     captioner: str
     plain_backbone: Path
+    precision: str | None  # for labels and tags; None leaves it to Keepsight
     is_cold: bool  # every command starts a new Python
 
 

@@ -22,7 +22,9 @@ def add(case: Case) -> Sides:
 
 
 def use(case: Case) -> Sides:
-    preset = [] if case.scenario == CAPTIONS else ["classifier"]
+    preset = []
+    if case.scenario != CAPTIONS:
+        preset = ["classifier", *(["--precision", case.setup.precision] if case.setup.precision else [])]
     choices = ["--downstream", "photos", "--backbone", case.backbone, "--tasks", case.size.tasks]
     return case.keepsight(["use", *preset, *choices]), None
 

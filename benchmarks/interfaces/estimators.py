@@ -19,7 +19,7 @@ def fit(case: Case) -> Sides:
 
     def learn() -> Usage:
         with Meter() as meter:
-            model = _kind(case)(case.backbone)
+            model = _kind(case)(case.backbone, precision=case.setup.precision)
             for rows in np.array_split(np.arange(len(photos)), case.size.tasks):
                 model.partial_fit([photos[row] for row in rows], [labels[row] for row in rows])
             model.predict(photos[-1:])
