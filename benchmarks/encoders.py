@@ -6,16 +6,21 @@ PHOTOS is a folder of images. OpenVINO needs `openvino` and `nncf`, and torch.co
 get the same decoded batch, and the others get the tower with its shortened last block, as Keepsight runs it. The sides
 take turns, and each one's best turn counts. `cosine` is the mean against open_clip's float32 features, on images that
 no quantiser was calibrated on.
+
+With ONEDNN_MAX_CPU_ISA=AVX2 and ATEN_CPU_CAPABILITY=avx2, torch and OpenVINO work as on a processor that has neither
+bfloat16 nor VNNI. ONNX Runtime has no such switch, and is then left out.
 """
 
 import contextlib
 import json
+import os
 import random
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -32,6 +37,7 @@ from keepsight.pipeline.release import HOME
 
 BATCH, TURNS = 8, 4  # each turn has a batch of its own
 CALIBRATION_BATCHES = 4
+AVX2_ONLY = os.environ.get("ONEDNN_MAX_CPU_ISA") == "AVX2"
 
 
 def fetched(name: str, out: Path) -> Path:
@@ -46,10 +52,12 @@ def sides(model: Path, calibration: list[Tensor]) -> Iterator[peers.Side]:
     precisions = list(dict.fromkeys(("float32", native_precision())))  # emulated bfloat16 would take minutes
     yield from peers.in_torch(tower, precisions)
     onnx_graph._trace(tower, example, "CLIP", graph)
-    yield from peers.in_onnxruntime(graph)
     yield from peers.in_openvino(graph, precisions, calibration)
     for precision in (*precisions, "int8"):
         yield "Keepsight", precision, _ours(Backbone(model, precision=precision))
+    if AVX2_ONLY:
+        return
+    yield from peers.in_onnxruntime(graph)
     onnx_int8.quantise(tower)
     tower(example)
     onnx_graph._trace(tower, example, "CLIP", rounded := model.with_name("int8.onnx"))
@@ -97,7 +105,9 @@ def _timed(encode: peers.Encoder, batch: Tensor) -> tuple[Tensor, float]:
 
 
 def main(photos: Path) -> list[dict[str, object]]:
-    with tempfile.TemporaryDirectory() as scratch, keeping_models(), torch.no_grad():
+    features = {"avx2": True} if AVX2_ONLY else torch.cpu.get_capabilities()
+    processor = mock.patch.object(torch.cpu, "get_capabilities", return_value=features)
+    with processor, tempfile.TemporaryDirectory() as scratch, keeping_models(), torch.no_grad():
         model = fetched("clip-vit-b16", Path(scratch) / "model")
         batches = prepared(model, photos)
         return measure(list(sides(model, batches[TURNS:])), batches[:TURNS])

@@ -1,4 +1,4 @@
-"""The tables of docs/performance.md, from the JSON in benchmarks/results/.
+"""The tables of docs/performance.md and docs/gpu.md, from the JSON in benchmarks/results/.
 
     python -m benchmarks.speed_tables
 
@@ -8,12 +8,25 @@ writes each one below its `<!-- table: NAME -->` line.
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from statistics import mean, stdev
 from typing import Any
 
 from benchmarks.pages import filled
 
 RESULTS = Path(__file__).with_name("results")
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+DOCS = Path(__file__).parents[1] / "docs"
+LEAST_COSINE = 0.99  # of a peer that still counts as the same model
+_COMMANDS = {
+    "init_teach": "`init` and `teach`",
+    "init_add_use_run": "`init`, `add`, `use` and `run`",
+    "classifier_fit": "`Classifier().fit`",
+    "predict": "`predict`, 30 photos",
+    "predict_one": "`predict`, one photo",
+    "status": "`status`",
+    "idle_run": "`run` with nothing to do",
+    "use": "`use --seed`",
+    "use_new_binding": "`use --bind`",
+}
 
 
 def stored(name: str) -> Any:
@@ -21,76 +34,59 @@ def stored(name: str) -> Any:
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    return "".join("| " + " | ".join(map(str, row)) + " |\n" for row in [heads, ["---"] * len(heads), *rows])
-
-
-def bench() -> str:
-    result, rows = stored("bench"), []
-    for key, one in result["details"].items():
-        sides = ["", ""]
-        if "plain_seconds" in one:
-            sides = [f"{one[name]:.1f} s" for name in ("seconds", "plain_seconds")]
-        elif "images_per_second" in one:
-            sides = [f"{rate:.1f} images/s" for name, rate in one.items() if name.endswith("images_per_second")]
-        rows.append([f"`{key}`", one["workload"], *sides, f"{result[key]:.2f}"])
-    return table(["Key", "Work", "Ours", "Baseline", "Figure"], rows)
-
-
-def stages() -> str:
-    rows = []
-    for key, one in stored("bench")["details"].items():
-        if "stages" in one and "plain_seconds" in one:
-            longest = sorted(one["stages"].items(), key=lambda stage: -stage[1])[:4]
-            inside = ", ".join(f"`{stage}` {seconds:.1f} s" for stage, seconds in longest)
-            rows.append([f"`{key}`", inside, f"{one['seconds'] - sum(one['stages'].values()):.1f} s"])
-    return table(["Key", "The longest stages", "Outside all stages"], rows)
+    return "".join("|" + "|".join(map(str, row)) + "|\n" for row in [heads, ["---"] * len(heads), *rows])
 
 
 def encoders() -> str:
-    order = ["float32", "bfloat16", "int8"]
-    found = sorted(stored("encoders"), key=lambda one: (order.index(one["precision"]), -one["images_per_second"]))
-    rows = [
-        [one["precision"], one["runtime"], f"{one['images_per_second']:.1f}", f"{one['cosine']:.4f}"] for one in found
-    ]
-    return table(["Precision", "Runtime", "Images/s", "Cosine with float32"], rows)
+    def cells(side: dict[str, Any]) -> list[str]:
+        cosine = f"{side['cosine']:.3f}"
+        return [f"{side['images_per_second']:.1f}", cosine if side["cosine"] >= LEAST_COSINE else f"*{cosine}*"]
+
+    rows, limited = [], {(side["runtime"], side["precision"]): cells(side) for side in stored("encoders_avx2")}
+    for side in sorted(stored("encoders"), key=lambda side: -side["images_per_second"]):
+        name = side["runtime"], side["precision"]
+        rows.append([*name, *cells(side), *limited.pop(name, ["", ""])])
+    rows += [[*name, "", "", *own] for name, own in limited.items()]
+    return table(["Runtime", "Precision", "Images/s", "Cosine", "With AVX2 alone", "Cosine"], rows)
 
 
-def mammoth() -> str:
-    rows = [
-        [
-            f"`{one['method']}`",
-            *(f"{one[side + 'seconds']:.1f} s, {one[side + 'accuracy']:.1f}%" for side in ("", "mammoth_")),
-            f"{one['mammoth_seconds'] / one['seconds']:.2f}",
-        ]
-        for one in stored("mammoth")
-    ]
-    return table(["Method", "Keepsight: time, last accuracy", "Mammoth: time, last accuracy", "Ratio"], rows)
+def whole_commands() -> str:
+    rows = []
+    for work, name in (("Zero-shot", "zero_shot"), ("MoE-Adapters", "mammoth")):
+        ours = {side["precision"]: side["seconds"] for side in stored(name) if side["program"] == "Keepsight"}
+        for peer in stored(name):
+            if peer["program"] != "Keepsight":
+                cells = [f"{ours[own]:.1f} s ({peer['seconds'] / ours[own]:.1f}x)" for own in ("float32", "int8")]
+                rows.append([work, f"{peer['program']}, {peer['precision']}", f"{peer['seconds']:.1f} s", *cells])
+    return table(["Work", "Peer", "Its time", "Ours, float32", "Ours, int8"], rows)
 
 
 def int8_accuracy() -> str:
-    found = stored("int8_accuracy")
-    total = {key: sum(one[key] for one in found) for key in ("images", "changed")}
-    means = {key: sum(one[key] * one["images"] for one in found) / total["images"] for key in ("float32", "int8")}
-    rows = [
-        [one["dataset"], one["images"], f"{one['float32']:.1f}", f"{one['int8']:.1f}", one["changed"]]
-        for one in [*found, {"dataset": "All", **total, **means}]
-    ]
-    return table(["Dataset", "Images", "float32", "int8", "Changed answers"], rows)
+    by_side: dict[str, list[dict[str, Any]]] = {}
+    for row in stored("int8_accuracy"):
+        by_side.setdefault(row["side"], []).append(row)
+    exact, scores = by_side.pop("float32"), ("zero_shot", "few_shot")
+    rows = [["float32", *(f"{mean(row[score] for row in exact):.1f}" for score in scores)]]
+    for side, rounded in by_side.items():
+        rows.append([f"int8, weights of {side}"])
+        for score in scores:
+            changes = [own[score] - other[score] for own, other in zip(rounded, exact, strict=True)]
+            rows[-1].append(f"{mean(changes):+.1f} ± {stdev(changes) / len(changes) ** 0.5:.1f}")
+    return table(["Precision", "Zero-shot", "4 shots"], rows)
 
 
-def captions() -> str:
+def first_model() -> str:
     rows = []
-    for release, one in stored("captions").items():
-        photos = one["datasets"]["photos"]
-        seconds = [f"{value:.0f} s" for value in (one["processor_seconds"]["training"], one["total"])]
-        rows.append([release.capitalize(), *seconds, f"{photos['changed']} of {photos['texts']}"])
-    return table(["Release", "Training", "The whole run", "Changed captions"], rows)
+    for name, row in stored("first_model")["rows"].items():
+        rows.append([_COMMANDS[name], *(f"{row[side]['seconds']:.1f}" for side in ("keepsight", "plain"))])
+    return table(["Command", "Seconds", "Plain"], rows)
 
 
-def tables() -> dict[str, str]:
-    makers = (bench, stages, encoders, mammoth, int8_accuracy, captions)
-    return {make.__name__: make() for make in makers}
+def pages() -> dict[Path, dict[str, str]]:
+    makers = {"performance.md": (int8_accuracy, encoders, whole_commands, first_model)}
+    return {DOCS / page: {make.__name__: make() for make in own} for page, own in makers.items()}
 
 
 if __name__ == "__main__":
-    PAGE.write_text(filled(PAGE.read_text(encoding="utf-8"), tables()), encoding="utf-8")
+    for page, tables in pages().items():
+        page.write_text(filled(page.read_text(encoding="utf-8"), tables), encoding="utf-8")

@@ -26,8 +26,8 @@ def test_so_does_the_table_of_the_reviews_order():
 
 
 def test_so_does_every_table_of_speeds():
-    page = speed_tables.PAGE.read_text()
-    assert filled(page, speed_tables.tables()) == page
+    for page, made in speed_tables.pages().items():
+        assert filled(page.read_text(), made) == page.read_text()
 
 
 def test_a_table_takes_the_place_of_the_old_one_after_either_marker():
