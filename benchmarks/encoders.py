@@ -7,8 +7,8 @@ get the same decoded batch, and the others get the tower with its shortened last
 take turns, and each one's best turn counts. `cosine` is the mean against open_clip's float32 features, on images that
 no quantiser was calibrated on.
 
-With ONEDNN_MAX_CPU_ISA=AVX2 and ATEN_CPU_CAPABILITY=avx2, torch and OpenVINO work as on a processor that has neither
-bfloat16 nor VNNI. ONNX Runtime has no such switch, and is then left out.
+With ONEDNN_MAX_CPU_ISA=AVX2 and ATEN_CPU_CAPABILITY=avx2, Keepsight works as on a processor that has neither bfloat16
+nor VNNI. Only open_clip in float32 then stands beside it, because the other sides do not keep to those switches.
 """
 
 import contextlib
@@ -50,13 +50,15 @@ def sides(model: Path, calibration: list[Tensor]) -> Iterator[peers.Side]:
     (base := Backbone(model)).read_class_token_only()
     tower, example, graph = base.model.visual, calibration[0][:2], model.with_name("float32.onnx")
     precisions = list(dict.fromkeys(("float32", native_precision())))  # emulated bfloat16 would take minutes
-    yield from peers.in_torch(tower, precisions)
-    onnx_graph._trace(tower, example, "CLIP", graph)
-    yield from peers.in_openvino(graph, precisions, calibration)
+    in_torch = peers.in_torch(tower, precisions)
+    yield next(in_torch)
     for precision in (*precisions, "int8"):
         yield "Keepsight", precision, _ours(Backbone(model, precision=precision))
     if AVX2_ONLY:
         return
+    yield from in_torch
+    onnx_graph._trace(tower, example, "CLIP", graph)
+    yield from peers.in_openvino(graph, precisions, calibration)
     yield from peers.in_onnxruntime(graph)
     onnx_int8.quantise(tower)
     tower(example)

@@ -37,17 +37,16 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "".join("|" + "|".join(map(str, row)) + "|\n" for row in [heads, ["---"] * len(heads), *rows])
 
 
-def encoders() -> str:
-    def cells(side: dict[str, Any]) -> list[str]:
-        cosine = f"{side['cosine']:.3f}"
-        return [f"{side['images_per_second']:.1f}", cosine if side["cosine"] >= LEAST_COSINE else f"*{cosine}*"]
+def encoders(name: str = "encoders") -> str:
+    rows = []
+    for side in sorted(stored(name), key=lambda side: -side["images_per_second"]):
+        cosine = f"{side['cosine']:.3f}" if side["cosine"] >= LEAST_COSINE else f"*{side['cosine']:.3f}*"
+        rows.append([side["runtime"], side["precision"], f"{side['images_per_second']:.1f}", cosine])
+    return table(["Runtime", "Precision", "Images/s", "Cosine"], rows)
 
-    rows, limited = [], {(side["runtime"], side["precision"]): cells(side) for side in stored("encoders_avx2")}
-    for side in sorted(stored("encoders"), key=lambda side: -side["images_per_second"]):
-        name = side["runtime"], side["precision"]
-        rows.append([*name, *cells(side), *limited.pop(name, ["", ""])])
-    rows += [[*name, "", "", *own] for name, own in limited.items()]
-    return table(["Runtime", "Precision", "Images/s", "Cosine", "With AVX2 alone", "Cosine"], rows)
+
+def encoders_avx2() -> str:
+    return encoders("encoders_avx2")
 
 
 def whole_commands() -> str:
@@ -83,7 +82,7 @@ def first_model() -> str:
 
 
 def pages() -> dict[Path, dict[str, str]]:
-    makers = {"performance.md": (int8_accuracy, encoders, whole_commands, first_model)}
+    makers = {"performance.md": (int8_accuracy, encoders, encoders_avx2, whole_commands, first_model)}
     return {DOCS / page: {make.__name__: make() for make in own} for page, own in makers.items()}
 
 
