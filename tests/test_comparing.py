@@ -361,8 +361,8 @@ def test_a_run_of_another_scenario_has_its_main_score_and_known_keys(scenario, s
 def test_every_number_of_a_summary_may_be_named_before_a_study_runs(real):
     stored = [one for file in REPOSITORY.glob("studies/runs/*.xz") for one in archive.read(file)]
     keys = {key for one in (real, *stored) for key in one.numbers}
-    assert {"cider_fwt", "untempered_cf1", "frozen_calibration_error"} <= keys
-    scores.require_known([*keys, "transfer.voc.frozen_map", "unshared_map"])
+    assert {"cider_fwt", "cf1", "frozen_calibration_error"} <= keys
+    scores.require_known([*keys, "untempered_cf1", "transfer.voc.frozen_map", "unshared_map"])
 
 
 def test_a_papers_table_has_a_column_for_each_dataset_and_pools_no_unlike_runs(seeds, real):

@@ -203,7 +203,7 @@ def test_crop_pct_resizes_as_timm_does(clip):
 
 
 def test_a_line_break_parts_the_classes_of_predict(tmp_path):
-    with mock.patch("keepsight.inference.model.load") as load:
+    with mock.patch("keepsight.inference.model.of_export") as load:
         given = 'cat\r\ndog, "eel, old"\rfox\n'
         cli.app(["predict", "a.png", "--model", str(tmp_path), "--classes", given], standalone_mode=False)
     assert load().predict.call_args.args[1] == ["cat", "dog", "eel, old", "fox"]

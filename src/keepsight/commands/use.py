@@ -91,7 +91,9 @@ def _use(layout: Layout, choice: Choice, start: Path, remarks: list[str], beside
         values["bindings"] = kept
     values |= following.settings_after(values, choice, remarks)
     values |= choice.values
-    if not (keeps_precision or "precision" in choice.values or _stays_the_classifier(layout, before, values, choice)):
+    if start == layout.params and not choice.preset and presets.is_the_classifiers_model(layout, before):
+        keeps_precision |= presets.is_the_classifiers_model(layout, values)  # it was chosen for this model before
+    if not (keeps_precision or "precision" in choice.values):
         values["precision"] = presets.suited_precision(layout, values)
     if choice.bindings:
         values["bindings"] = list({setting_of(one): one for one in (*values["bindings"], *choice.bindings)}.values())
@@ -128,11 +130,6 @@ def _use(layout: Layout, choice: Choice, start: Path, remarks: list[str], beside
     if missing.keys() & set(params.upstream):
         remarks.append("To leave upstream sets out: `keepsight use --without A,B`.")
     return "\n".join([said, *remarks]) + ("" if missing else NEXT_STEP)
-
-
-def _stays_the_classifier(layout: Layout, before: dict[str, Any], values: dict[str, Any], choice: Choice) -> bool:
-    """Its precision has then been chosen before, for this machine or by the user."""
-    return not choice.preset and all(presets.is_the_classifiers_model(layout, one) for one in (before, values))
 
 
 def _is_shipped(backbone: str, catalogue: Path) -> bool:
