@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from keepsight.distributed.device import accelerator_state
+from keepsight.distributed.launching import leave
 from keepsight.distributed.splitting import joined, require_one_stream, split
 from keepsight.errors import KeepsightError
 from keepsight.params import Params
@@ -40,3 +41,4 @@ assert (rows.tolist(), nothing.shape) == ([0, 1, 2, 3, 4], (5, 0, 0))
 torch.rand(int(os.environ["RANK"]))
 with pytest.raises(KeepsightError, match="drew different random numbers"):
     require_one_stream()
+leave()

@@ -14,7 +14,7 @@ from accelerate.utils import patch_environment
 from torch import cuda
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
-from keepsight.distributed.device import device, timeout
+from keepsight.distributed.device import accelerator_state, device, timeout
 from keepsight.distributed.parallel import cores
 from keepsight.distributed.roles import LAUNCHED
 from keepsight.distributed.splitting import joined
@@ -82,6 +82,12 @@ def join(work: str) -> None:
     threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
     if len(set(joined([work]))) > 1:
         raise KeepsightError("The machines are at different stages, or differ in params. Bring them to the same state.")
+
+
+def leave() -> None:
+    """In a launched process that has done its work. Threads that still talk to the others can abort it as it exits."""
+    joined([])
+    accelerator_state().destroy_process_group()
 
 
 def _end_with(launcher: int) -> None:

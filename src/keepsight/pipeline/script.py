@@ -41,6 +41,7 @@ def run(stage: Callable[..., None], splits: bool | Callable[[Layout, Params], bo
                 if is_launched():
                     launching.join(json.dumps([name, arguments, params.model_dump()]))
                     call()
+                    launching.leave()
                     return
                 call = partial(
                     launching.launch, f"stages.{name}", arguments, params.processes, layout.accelerate_config
