@@ -123,6 +123,17 @@ def test_coarse_attention_is_right_for_scores_whose_exponentials_leave_the_range
     torch.testing.assert_close(found, attention.attended(q, k, v, None), atol=0.06, rtol=0)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_norm_for_a_card_keeps_its_inputs_precision(dtype):
+    torch.manual_seed(0)
+    layer, x = torch.nn.LayerNorm(16).requires_grad_(False), (3 * torch.randn(5, 16) + 1).to(dtype)
+    layer.weight.normal_(1, 0.2)
+    layer.bias.normal_()
+    found = frozen._norm(layer)(x)
+    assert found.dtype == dtype
+    torch.testing.assert_close(found.float(), layer(x.float()), atol=0.03 if dtype == torch.bfloat16 else 0, rtol=0)
+
+
 def test_patches_are_cut_as_the_convolution_cuts_them():
     torch.manual_seed(0)
     layer, x = torch.nn.Conv2d(3, 8, (4, 6), (4, 6)).requires_grad_(False), torch.randn(2, 3, 14, 19)

@@ -2,7 +2,6 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,12 +11,9 @@ from torch.nn.functional import interpolate
 import tiny
 from cards import on_a_card
 from keepsight.artifacts.features import Features
-from keepsight.artifacts.images import Blob
-from keepsight.backbones import backbone as backbones
 from keepsight.backbones.backbone import Backbone
 from keepsight.backbones.generative.captioner import Captioner
 from keepsight.distributed.device import strict
-from keepsight.distributed.parallel import in_lasting_processes
 from keepsight.methods.generation.encoder import make_tunable
 from keepsight.testing import check_method
 from keepsight.testing.second_device import DeviceError, second_device
@@ -117,13 +113,3 @@ def test_blip2s_position_embedding_trains_at_another_size_with_deterministic_ker
         torch.testing.assert_close(gradient(tunable=True), expected)
         with pytest.raises(DeviceError, match="no deterministic kernel"):
             gradient(tunable=False)
-
-
-@pytest.mark.slow
-def test_a_large_batch_beside_a_card_is_decoded_in_processes_to_the_same_pixels(clip, tmp_path):
-    files = tiny.write(tmp_path, tiny.files(train=22)).rglob("*.png")
-    blobs = [Blob(file) for file in sorted(files)]
-    expected = Backbone(clip).pixels(blobs)
-    with second_device(), mock.patch.object(backbones, "in_lasting_processes", wraps=in_lasting_processes) as spy:
-        assert torch.equal(Backbone(clip).pixels(blobs), expected)
-    spy.assert_called_once()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from keepsight.backbones.towers import Tower, TransformerTower
 from keepsight.distributed import splitting
 from keepsight.distributed.device import device, strict
 from keepsight.distributed.memory import UNLIMITED, Memory, keep_freed_memory
-from keepsight.distributed.parallel import cores, in_lasting_processes, prefetched
+from keepsight.distributed.parallel import cores, prefetched
 from keepsight.distributed.splitting import Rows
 from keepsight.errors import KeepsightError
 from keepsight.pictures.fitting import Fitting
@@ -31,7 +31,6 @@ from keepsight.pictures.rendering import Kind
 from keepsight.progress import track
 
 _MOST_IMAGES = 256
-_WORTH_PROCESSES = 128  # images to decode beside a card. Threads hold each other up, and keep only five cores busy.
 PRETRAINED = "is_pretrained"  # the attribute that tells the model's own parameters from those that a method adds
 
 
@@ -147,12 +146,8 @@ class Backbone:
     def pixels(self, images: Sequence[Blob]) -> Tensor:
         """-> uint8 [B, 3, H, W], on the CPU."""
         fitting = self.fitting
-        if self.device.type != "cpu" and len(images) >= _WORTH_PROCESSES:
-            contents = self.decoders.map(lambda blob: blob.read(), images)
-            arrays = in_lasting_processes(partial(fitted, fitting=fitting), list(contents))
-        else:
-            arrays = list(self.decoders.map(lambda blob: fitted(blob.read(), fitting), images))
-        pixels = torch.from_numpy(np.stack(arrays)).permute(0, 3, 1, 2).contiguous()
+        arrays = self.decoders.map(lambda blob: fitted(blob.read(), fitting), images)
+        pixels = torch.from_numpy(np.stack(list(arrays))).permute(0, 3, 1, 2).contiguous()
         return pixels.pin_memory() if self.device.type == "cuda" else pixels  # so that the copy need not be waited for
 
     def resized(self, image: Image) -> Image:

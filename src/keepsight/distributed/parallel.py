@@ -48,14 +48,6 @@ def run_jobs(work: Callable[[Job], Result], jobs: Sequence[Job], title: str) -> 
         yield from track(results, title, len(jobs))
 
 
-def in_lasting_processes(work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
-    """For many short calls in a row. The workers wait some minutes for the next."""
-    from joblib import Parallel, delayed
-
-    share = -(-len(jobs) // (2 * cores()))
-    return list(Parallel(cores(), batch_size=share, pre_dispatch="all")(map(delayed(work), jobs)))
-
-
 def threaded(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
     """`map`, which goes over to all cores once a job is long, as decoding a camera's photo is.
 

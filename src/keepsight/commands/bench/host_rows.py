@@ -30,7 +30,7 @@ def host_images_per_second(load: Workload) -> Row:
     """What a GPU could be fed: it gets these uint8 batches, and does the rest itself."""
     data, backbone = load.dataset("fed", 2, 0, load.sizes.scored), load.backbone()
     images = Shards(load.layout.shards(data.name)).blobs("test", np.arange(len(data.test)))
-    with ThreadPoolExecutor(cores()) as backbone.decoders:
+    with ThreadPoolExecutor(cores()) as backbone.decoders:  # as beside a GPU
         seconds = min(timed(partial(backbone.pixels, images))[0] for _ in range(4))
     width, height = load.sizes.photo
     return Row(len(images) / seconds, f"JPEG files of {width} x {height} px, from shards, on {cores()} cores", {})

@@ -67,10 +67,8 @@ class NoisyTopK(nn.Module):
         logits = (token @ self.gate).float()
         if self.training:
             logits = logits + noise_for_rows(torch.randn_like, logits) * (softplus(token @ self.noise) + NOISE_FLOOR)
-        # No scatter, whose deterministic form on a card is a sort with dozens of kernels.
-        chosen = logits.detach().topk(self.k, dim=1).indices
-        experts = torch.arange(logits.shape[1], device=logits.device)
-        return logits.masked_fill((chosen[:, :, None] != experts).all(1), -torch.inf).softmax(1)
+        top, chosen = logits.topk(self.k, dim=1)
+        return torch.zeros_like(logits).scatter(1, chosen, top.softmax(1))
 
 
 class Mixture(nn.Module):
